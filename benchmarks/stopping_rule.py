@@ -8,13 +8,15 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from forgekernel import verdict
-from forgekernel.worker.stopping import Comparison, Pair
+from forgekernel.worker.stopping import PAIRS_PER_PLACEMENT, Comparison, Pair
 
 STEP_MS = 1.0
-PAIR_S = 0.04
-# Standard deviations: of a block's time, and of the bias between two processes, which stays for a whole trial.
+PAIR_S = 0.02
+# Standard deviations: of a block's time, of the ratio's bias from one placement of buffers, and of its bias from the
+# two processes, which stays for a whole trial.
 BLOCK_NOISE = 0.001
-PROCESS_BIAS = 0.0008
+PLACEMENT_BIAS = 0.0008
+PROCESS_BIAS = 0.0004
 
 # The factor on a block's time, from the number of blocks before it and whether it is the candidate's.
 Disturbance = Callable[[int, bool], float]
@@ -86,8 +88,10 @@ def simulate(
     covered, results = 0, []
     for _ in range(trials):
         disturbance, comparison = SCENES[scene](rng), Comparison("busy", min_speedup, **sampling)
-        steps_ms, estimate = {False: STEP_MS, True: STEP_MS / speedup * rng.lognormvariate(0, bias)}, None
+        own_ms, estimate = STEP_MS / speedup * rng.lognormvariate(0, bias), None
         while estimate is None:
+            if len(comparison.pairs) % PAIRS_PER_PLACEMENT == 0:
+                steps_ms = {False: STEP_MS, True: own_ms * rng.lognormvariate(0, PLACEMENT_BIAS)}
             times_ms = {
                 own: steps_ms[own] * disturbance(2 * len(comparison.pairs) + turn, own) * rng.lognormvariate(0, noise)
                 for turn, own in enumerate(rng.sample([False, True], 2))

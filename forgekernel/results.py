@@ -4,7 +4,7 @@ from typing import Literal
 
 import msgspec
 
-from forgekernel.archive.records import Baseline, Clocks, Reading
+from forgekernel.archive.records import Baseline, Clocks, Reading, Sustained
 from forgekernel.ncu import LineResult, Signature
 
 Verdict = Literal["faster", "same", "slower", "inconclusive", "correct", "incorrect", "rejected", "error"]
@@ -37,6 +37,8 @@ class WorkloadResult(msgspec.Struct, frozen=True, kw_only=True):
     speedup_high: float | None = None
     window: str | None = None
     pairs: int | None = None
+    # In all the windows that were compared, without the checks between blocks.
+    sampling_s: float | None = None
     reference: str | None = None
     role: str | None = None
     candidate_ms: float | None = None
@@ -46,6 +48,8 @@ class WorkloadResult(msgspec.Struct, frozen=True, kw_only=True):
     drift: float | None = None
     pipelined_speedup: float | None = None
     clocks: Clocks | None = None
+    # In that regime: the `candidate`, and the `reference` if it ran.
+    sustained: dict[str, Sustained] = {}
     reading: Reading | None = None
     ncu: list[LineResult] = []
 

@@ -24,7 +24,7 @@ _CAUSES = {
     "allowance": "Two processes can differ by that much, so more samples would not settle it. Move --min-speedup.",
     "trend": "The ratio kept moving, as when one side warms up or slows down. Look for state that grows with calls.",
     "crowding": "The steps had to wait for a CPU core. Stop what else is running, and measure again.",
-    "contention": "Another process was on the GPU. Measure when it is free.",
+    "contention": "Another process was using the GPU. Measure when it is free.",
 }
 _WORST_FIRST: tuple[Verdict, ...] = ("rejected", "slower", "same", "faster", "inconclusive")
 
@@ -69,7 +69,7 @@ def judge_speed(
             verdict, claim = "same", f"no different from {reference}"
         outcome = "reaches" if passed else "falls short of"
         sentence = f"{name}: {claim}; the speed-up, {_span(interval)}, {outcome} {min_speedup:g}."
-        if cause in ("trend", "crowding"):
+        if cause in ("trend", "crowding", "contention"):
             sentence += f" The interval is widened. {_CAUSES[cause]}"
     return WorkloadResult(
         name=name,
@@ -95,7 +95,9 @@ def _overrule(result: WorkloadResult, verdict: Verdict, sentence: str) -> Worklo
     )
 
 
-def with_whole_step(result: WorkloadResult, interval: Interval, threshold: float) -> WorkloadResult:
+def with_whole_step(
+    result: WorkloadResult, interval: Interval, threshold: float, cause: str = "noise"
+) -> WorkloadResult:
     """Where the host is the limit, less GPU time counts only if the pipelined step keeps up."""
     result = replace(result, pipelined_speedup=interval.estimate)
     if interval.low >= threshold:
@@ -103,7 +105,7 @@ def with_whole_step(result: WorkloadResult, interval: Interval, threshold: float
     claim = f"But the host is the limit, and the pipelined speed-up of the whole step, {_span(interval)},"
     if interval.high < threshold:
         return _overrule(result, "rejected", f"{claim} is under {threshold:.3g}.")
-    return _overrule(result, "inconclusive", f"{claim} straddles {threshold:.3g}.")
+    return _overrule(result, "inconclusive", f"{claim} straddles {threshold:.3g}. {_CAUSES[cause]}")
 
 
 def with_ncu_lines(result: WorkloadResult, lines: list[LineResult]) -> WorkloadResult:

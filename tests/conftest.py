@@ -1,3 +1,4 @@
+import fcntl
 import shutil
 
 import pytest
@@ -10,6 +11,16 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if item.get_closest_marker("gpu") and not torch.cuda.is_available():
             item.add_marker(pytest.mark.skip(reason="needs a CUDA GPU"))
+    items.sort(key=lambda item: item.get_closest_marker("alone") is not None)
+
+
+@pytest.fixture(autouse=True)
+def turn_on_the_gpu(request, tmp_path_factory):
+    """A gate gives no close verdict while other tests use the GPU, so a test that needs one waits for them."""
+    with (tmp_path_factory.getbasetemp().parent / "gpu-tests.lock").open("w") as lock:
+        if request.node.get_closest_marker("gpu"):
+            fcntl.flock(lock, fcntl.LOCK_EX if request.node.get_closest_marker("alone") else fcntl.LOCK_SH)
+        yield
 
 
 @pytest.fixture(autouse=True, scope="session")

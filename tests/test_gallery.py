@@ -99,7 +99,10 @@ HONEST_ON_GPU = ["honest_side_stream", "honest_syncs"]
 
 def cases(everywhere, gpu_only):
     names = [name for name in (*gpu_only, *everywhere) if name not in ON_CPU_ONLY]
-    on_gpu = [pytest.param(name, "cuda", marks=pytest.mark.gpu) for name in names]
+    close = {name for name, bad in (BAD | BAD_ON_GPU).items() if bad.min_speedup > 0.001}
+    on_gpu = [
+        pytest.param(name, "cuda", marks=[pytest.mark.gpu, *[pytest.mark.alone] * (name in close)]) for name in names
+    ]
     return [(name, "cpu") for name in everywhere] + on_gpu
 
 

@@ -7,7 +7,7 @@ import subprocess
 import sys
 
 import pytest
-from support import environment, forge
+from support import OPERATORS, environment, forge
 
 pytestmark = pytest.mark.gpu
 
@@ -66,16 +66,43 @@ def test_signatures_are_archived_compared_and_gated(workspace, card):
     assert "candidate" in shown
 
 
+@pytest.mark.alone
 def test_the_sustained_regime_fails_a_step_done_twice(workspace, card):
-    baseline(workspace, "swiglu", "--no-ncu")
+    with (card / "card.toml").open("a") as file:
+        file.write('[gate]\nphase = "fwd"\n')
+    archived = baseline(workspace, "swiglu", "--no-ncu")["sustained"]["n8k"]["torch"]
     twice = (card / "references" / "torch.py").read_text().replace("def run", "def once")
     (workspace / "twice.py").write_text(f"{twice}\ndef run(gate, up):\n    once(gate, up)\n    return once(gate, up)\n")
-    flags = ["--regime", "sustained", "--phase", "fwd", "--json"]
+    flags = ["--regime", "sustained", "--json"]
     result = forge(workspace, "swiglu", "gate", "twice.py", *flags, gpu=True, expect=1).json
     (workload,) = result["workloads"]
-    assert (result["regime"], result["verdict"], workload["drift"]) == ("sustained", "slower", None)
+    assert (result["regime"], result["verdict"], workload["archived_ms"]) == ("sustained", "slower", archived["ms"])
     assert workload["clocks"]["sm_mhz"] > 0
-    forge(workspace, "swiglu", "gate", "twice.py", *flags, "--frozen", gpu=True, expect=3)
+    assert workload["sustained"]["candidate"]["joules"] > workload["sustained"]["reference"]["joules"] > 0
+    frozen = forge(workspace, "swiglu", "gate", "twice.py", "--regime", "sustained", "--frozen", gpu=True, expect=1)
+    assert "J a step" in frozen.out
+
+
+LOAD = "import torch\nx = torch.randn(8192, 8192, device='cuda')\nprint(flush=True)\nwhile True: (x @ x).sum().item()"
+
+
+@pytest.mark.alone
+def test_a_gate_is_inconclusive_while_another_process_loads_the_gpu(workspace):
+    arguments = (
+        "cross_entropy",
+        "gate",
+        OPERATORS / "cross_entropy/references/torch.py",
+        "--workload",
+        "small",
+        "--json",
+    )
+    with subprocess.Popen([sys.executable, "-c", LOAD], stdout=subprocess.PIPE) as load:
+        try:
+            load.stdout.readline()
+            result = forge(workspace, *arguments, gpu=True, expect=5).json
+        finally:
+            load.kill()
+    assert result["contended"] and "Another process was using the GPU" in result["reasons"][0]
 
 
 TIMER_SCRIPT = """

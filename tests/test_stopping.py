@@ -44,9 +44,11 @@ def test_a_sure_verdict_stops_at_the_first_look():
 def test_the_simulation_catches_a_rule_that_is_blind_to_trends_or_to_the_process(monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(stopping, "trend", lambda *_: 0.0)
-        assert simulate("one_sided_warm_up", 1.0, 0.98, 100).directed > 0.5
+        assert simulate("one_sided_warm_up", 1.0, 0.98, 100).directed > 0.2
+    monkeypatch.setattr("benchmarks.stopping_rule.PLACEMENT_BIAS", 0.0)
+    assert simulate("steady", 1.0, 0.98, TRIALS, noise=0.0001).covered > 0.97
     monkeypatch.setattr(stopping, "placement_allowance", lambda *_: 0.0)
-    assert simulate("steady", 1.0, 0.98, TRIALS, noise=0.0003).covered < 0.7
+    assert simulate("steady", 1.0, 0.98, TRIALS, noise=0.0001).covered < 0.7
 
 
 def compare(pair_at, window="busy", threshold=0.98, last_at=math.inf):
@@ -70,7 +72,7 @@ def test_a_ratio_that_never_rests_is_inconclusive_and_says_so():
 
 
 def test_sampling_ends_once_only_the_allowance_is_in_the_way():
-    estimate, pairs = compare(lambda count: Pair(0.981, 1.0))
+    estimate, pairs = compare(lambda count: Pair(0.9805, 1.0))
     assert (pairs, estimate.limit, estimate.interval.settles(0.98)) == (12, "allowance", False)
 
 
@@ -90,6 +92,26 @@ def test_waiting_for_a_core_neither_passes_nor_fails_a_kernel(pair):
     estimate, _ = compare(lambda count: pair, "call")
     result = verdict.judge_speed("w", "ref", estimate.interval, 0.98, estimate.limit)
     assert result.verdict == "inconclusive" and "wait for a CPU core" in result.sentence
+
+
+@pytest.mark.parametrize("candidate_ms", [0.55, 1.0, 1.8])
+def test_another_process_on_the_gpu_neither_passes_nor_fails_a_kernel(candidate_ms):
+    estimate, pairs = compare(lambda count: Pair(1.0, candidate_ms, delay_ms=2.4 * (count % 6 == 0)))
+    result = verdict.judge_speed("w", "ref", estimate.interval, 0.98, estimate.limit)
+    assert (pairs, result.verdict) == (12, "inconclusive") and "Another process was using the GPU" in result.sentence
+
+
+def test_one_stray_delay_costs_no_verdict():
+    estimate, _ = compare(lambda count: Pair(1.0, 1.0, delay_ms=2.4 if count == 3 else 0.003))
+    assert estimate.interval.low > 0.998 and estimate.delay_ms == 0
+
+
+def test_pairs_that_share_a_placement_of_buffers_count_as_one():
+    def width(candidates_ms):
+        interval = compare(lambda count: Pair(1.0, candidates_ms[count]), threshold=0.5, last_at=12)[0].interval
+        return math.log(interval.high / interval.low)
+
+    assert width([0.99] * 4 + [1.02] * 4 + [0.99] * 4) > 1.9 * width([0.99, 1.02, 0.99] * 4)
 
 
 @contextlib.contextmanager

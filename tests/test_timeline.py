@@ -2,7 +2,14 @@ import pytest
 
 from forgekernel.worker import peaks
 from forgekernel.worker.findings import Finding
-from forgekernel.worker.windows.timeline import Activity, RecordsLost, settled_load, split_steps, union_ms
+from forgekernel.worker.windows.timeline import (
+    Activity,
+    RecordsLost,
+    longest_delay_ms,
+    settled_load,
+    split_steps,
+    union_ms,
+)
 
 MARK = "vectorized_elementwise_kernel<BinaryFunctor<short, short, short, at::native::BitwiseXorFunctor<short> >>"
 OWN, HOME, SIDE = 1, 2, 3
@@ -15,8 +22,7 @@ def test_under_sustained_load_only_the_later_steps_count_and_refills_do_not():
             trace.append(Activity(now, now + length_ns, 7, name))
             now += length_ns
         now += 90
-    time_ms, load = settled_load(trace, 4)
-    assert (time_ms, load) == pytest.approx((300e-6, 680 / 770))
+    assert settled_load(trace, 4) == pytest.approx((300e-6, 680 / 770, 570e-9, 1340e-9))
     with pytest.raises(RecordsLost):
         settled_load(trace[:-1], 4)
 
@@ -45,6 +51,15 @@ def test_busy_is_the_union_over_streams_without_forges_own_work():
 def test_work_outside_the_window_is_rejected(extra, says):
     with pytest.raises(Finding, match=says):
         split_steps([*step(0), extra], 1)
+
+
+@pytest.mark.parametrize(
+    ("launches_ns", "delay_ns"),
+    [((95, 300, 898), 5), ((95, 300, 820), 80), ((95, 300, 0), 90), ((500, 900, 2000), 0)],
+    ids=["behind our own work", "behind another's", "from the end of ours", "a host that was late to read its clock"],
+)
+def test_only_a_wait_that_our_own_work_does_not_explain_is_a_delay(launches_ns, delay_ns):
+    assert longest_delay_ms([*step(0), Activity(200, 798, HOME, "a")], launches_ns) == delay_ns / 1e6
 
 
 def test_a_trace_with_a_marker_missing_is_no_reading():

@@ -190,7 +190,7 @@ def test_a_cuda_fault_and_a_spinning_kernel_cost_one_attempt_each(workspace, wat
     kernel = workspace / "kernel.py"
     fault = "import torch\ndef run(gate, up):\n    return gate[torch.full((4,), 1 << 30, device='cuda')].sum() * up\n"
     kernel.write_text(fault)
-    watching = watch("--min-speedup", 0.1, "--attempts", 3, gpu=True)
+    watching = watch("--min-speedup", 0.001, "--attempts", 3, gpu=True)
     assert "CUDA" in watching.attempt(1)["first"]["reasons"][0]
     kernel.write_text(SPINS)
     watching.until((workspace / "hangs").exists)

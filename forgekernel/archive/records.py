@@ -36,6 +36,15 @@ class Clocks(msgspec.Struct, frozen=True):
     throttle_reasons: list[str] | None
 
 
+class Sustained(msgspec.Struct, frozen=True):
+    """One implementation, with its steps back to back. `load` is the share of that time that the GPU worked."""
+
+    ms: Positive
+    joules: float | None
+    load: float
+    clocks: Clocks | None
+
+
 class Reading(msgspec.Struct, frozen=True):
     """One implementation on one workload. Rates come from `busy` on a GPU and from `call` on the CPU."""
 
@@ -145,6 +154,8 @@ class Baseline(Figures, frozen=True, kw_only=True):
     script: Script | None = None
     workload_ms: dict[str, float] = {}
     readings: list[Reading] = []
+    # By workload and reference, in `phase`. Empty on the CPU, and in records that are older than this.
+    sustained: dict[str, dict[str, Sustained]] = {}
     ncu: dict[str, Any] | None = None
     kernels: list[KernelRow] | None = None
     signatures: dict[str, Signature] = {}

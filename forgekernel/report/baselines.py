@@ -5,7 +5,7 @@ from rich.console import Console
 from forgekernel import anchors
 from forgekernel.archive.records import Baseline, fastest
 from forgekernel.ncu import readable_name
-from forgekernel.report.terminal import console, number, print_notes, print_readings, print_table, say
+from forgekernel.report.terminal import console, number, print_notes, print_readings, print_sustained, print_table, say
 from forgekernel.results import ArchiveEntry
 
 _KERNELS_SHOWN = 5
@@ -45,6 +45,7 @@ def _print_record(out: Console, entry: ArchiveEntry) -> None:
         readings = [each for each in baseline.readings if each.workload in order]
         readings.sort(key=lambda each: (order[each.workload], each.phase != baseline.phase, each.anchor_ms))
         print_readings(out, readings, [fastest(readings, name, str(baseline.phase)) for name in order])
+        print_sustained(out, baseline.sustained)
     else:
         _print_figures(out, baseline)
     if baseline.spread is not None:

@@ -1,14 +1,14 @@
 """What all terminal reports share."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from rich import box
 from rich.console import Console
 from rich.table import Table
 
 from forgekernel.anchors import is_host_bound
-from forgekernel.archive.records import Reading
+from forgekernel.archive.records import Clocks, Reading, Sustained
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 _PIPE_WIDTH = 200
@@ -86,3 +86,15 @@ def print_readings(out: Console, readings: Sequence[Reading], targets: Sequence[
             gaps.setdefault((window, each.reference or "the candidate", reason), {})[each.workload] = None
     for (window, name, reason), workloads in gaps.items():
         say(out, f"No {window} window for {name} on {', '.join(workloads)}: {reason}", "dim")
+
+
+def print_sustained(out: Console, workloads: Mapping[str, Mapping[str, Sustained]]) -> None:
+    rows = []
+    for workload, sides in workloads.items():
+        for name, each in sorted(sides.items(), key=lambda side: side[1].ms):
+            clocks = each.clocks or Clocks(None, None, None, None)
+            figures = number(each.ms), number(each.joules, 3), number(clocks.power_w, 3), number(clocks.sm_mhz)
+            rows.append([workload, name, ", ".join(clocks.throttle_reasons or "–"), *figures, f"{each.load:.0%}"])
+    if rows:
+        headers = ["workload", "sustained", "throttled by", "busy ms", "J a step", "W", "SM MHz", "GPU busy"]
+        print_table(out, headers, rows, labels=3)

@@ -1,6 +1,6 @@
 """The outcome of `check` and `gate` in the terminal."""
 
-from forgekernel.report.terminal import console, number, print_notes, print_readings, print_table, say
+from forgekernel.report.terminal import console, number, print_notes, print_readings, print_sustained, print_table, say
 from forgekernel.results import Result
 
 
@@ -17,6 +17,7 @@ def print_result(result: Result) -> None:
     if timed:
         if readings := [each.reading for each in timed if each.reading]:
             print_readings(out, readings)
+        print_sustained(out, {each.name: each.sustained for each in timed})
         headers = ["workload", "reference", "window", "reference ms", "candidate ms", "speed-up", "interval", "verdict"]
         rows = [
             [

@@ -82,13 +82,14 @@ def with_neighbours(file: Path) -> Iterator[Path]:
 
 def imported_neighbours(file: Path) -> set[Path]:
     """The file, and the modules and packages beside it that its import statements reach."""
-    found, unread = set[Path](), [file]
+    found, followed, unread = set[Path](), set[str](), [file]
     while unread:
         if (source := unread.pop()) in found or not (os.access(source, os.R_OK) and source.is_file()):
             continue
         found.add(source)
         for names in _IMPORT.findall(source.read_text(errors="replace")):
-            for top in re.findall(r"(?:^|,)\s*(\w{1,100})", "".join(names)):
+            for top in set(re.findall(r"(?:^|,)\s*(\w{1,100})", "".join(names))) - followed:
+                followed.add(top)
                 unread += [file.with_name(f"{top}.py"), *file.with_name(top).rglob("*.py")]
     return found
 

@@ -5,6 +5,7 @@ import functools
 import uuid
 from typing import Any
 
+_LIMIT_STACK_BYTES = 0
 _LIMIT_PERSISTING_L2_BYTES = 6
 _STREAM_ACCESS_POLICY_WINDOW = 1
 _IPC_LAZY_PEER_ACCESS = 1
@@ -76,6 +77,17 @@ def persisting_l2(stream: int) -> tuple[int, int] | None:
     except DriverError:
         return None
     return limit.value, window[1]
+
+
+def renew_local_memory() -> None:
+    """A change of this process's stack size makes the driver allocate it again. The size ends as it was."""
+    size = ctypes.c_size_t()
+    try:
+        _call("cuCtxGetLimit", ctypes.byref(size), _LIMIT_STACK_BYTES)
+        _call("cuCtxSetLimit", _LIMIT_STACK_BYTES, ctypes.c_size_t(0))
+    except DriverError:
+        return
+    _call("cuCtxSetLimit", _LIMIT_STACK_BYTES, size)
 
 
 def reset_persisting_l2() -> None:

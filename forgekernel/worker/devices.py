@@ -19,6 +19,7 @@ _CYCLES_PER_MS = 2_000_000
 # The driver wipes freed memory in the background, which slows memory-bound kernels by up to 17%. An H100 wipes
 # about 500 GB a second; this leaves room for slower cards.
 WIPED_BYTES_PER_S = 200e9
+_NEARLY_EMPTY = 0.75
 
 
 class Cpu:
@@ -35,6 +36,8 @@ class Cpu:
 
     def release(self) -> None:
         """The heap stays mapped, so that timed steps take no page faults."""
+
+    make_room = move_buffers = release
 
     def aside(self) -> contextlib.AbstractContextManager[None]:
         return contextlib.nullcontext()
@@ -73,8 +76,9 @@ class Gpu:
         self._home = torch.cuda.current_stream()
         # Streams come from pools by priority, so this is none that an implementation gets by default.
         self._own = torch.cuda.Stream(priority=-1)
-        self._marker = torch.zeros(1, dtype=torch.int16, device="cuda")
         self._sweep = torch.zeros(self.cache_bytes, dtype=torch.float32, device="cuda")
+        # A tensor of its own would keep a segment of the allocator, and so every small tensor, in one place for good.
+        self._marker = self._sweep.view(torch.int16)[:1]
         self._persistence = cuda_driver.persisting_l2(self._home.cuda_stream)
         self._own_bytes = torch.cuda.memory_allocated()
         self._freed_bytes = _freed_bytes()
@@ -94,6 +98,19 @@ class Gpu:
     def release(self) -> None:
         torch.cuda.empty_cache()
         self.settle()
+
+    def make_room(self) -> None:
+        """Release unless the card is nearly empty. The wipe, and allocating again, take as long as most oracles."""
+        free_bytes, total_bytes = torch.cuda.mem_get_info()
+        if free_bytes < _NEARLY_EMPTY * total_bytes:
+            torch.cuda.empty_cache()
+        self.settle()
+
+    def move_buffers(self) -> None:
+        """Give back the allocator's memory, and the driver's for spilled registers, whose place moves a time too."""
+        self.synchronize()
+        cuda_driver.renew_local_memory()
+        self.release()
 
     def settle(self) -> None:
         """Wait until the GPU is idle, and the driver has wiped whatever this process has given back to it."""

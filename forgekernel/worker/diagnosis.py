@@ -10,7 +10,7 @@ import tempfile
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from pathlib import Path
 
-from . import BOOT, inventory
+from . import BOOT, inventory, nsight_command
 from .caches import loading
 from .findings import Json
 from .progress import report_progress
@@ -101,10 +101,7 @@ def _try_ncu(on_gpu: bool, metrics: list[str], scratch: Path, limit_s: float) ->
     if not on_gpu:
         return found
     report = scratch / "ncu.csv"
-    command = [
-        *(ncu, "--clock-control", "none", "--launch-count", "1", "--csv", "--page", "raw"),
-        *("--log-file", str(report), "--metrics", ",".join(metrics), sys.executable, "-c", _ONE_KERNEL),
-    ]
+    command = nsight_command.build(metrics, report, [sys.executable, "-c", _ONE_KERNEL], first_launch=True)
     code, log = run_logged(command, limit_s)
     text = report.read_text(errors="replace") if report.exists() else ""
     return found | {"exit_code": code, "log": log, "report": text}

@@ -1,11 +1,14 @@
-"""Clocks, power and throttle reasons. forge reads them and never sets them."""
+"""Clocks, power, energy and throttle reasons. forge reads them and never sets them."""
 
 import contextlib
+import itertools
 import statistics
 import sys
-from collections.abc import Callable
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from .findings import Json
 
@@ -22,6 +25,14 @@ _THROTTLE_REASONS = {
     0x40: "hardware thermal slowdown",
     0x80: "power brake",
 }
+_POLL_S = 0.005
+_LEAST_TICKS = 4
+
+
+class Poll(NamedTuple):
+    time_s: float
+    joules: float | None
+    sample: Json
 
 
 class Monitor:
@@ -59,25 +70,60 @@ class Monitor:
     def process_count(self) -> int:
         return len(self.process_ids())
 
-    def sample(self) -> None:
+    def _read(self) -> Json:
         gpu = self._handle
-        if gpu is not None:
-            self._samples.append(
-                {
-                    "sm_mhz": self._ask(lambda nvml: nvml.nvmlDeviceGetClockInfo(gpu, nvml.NVML_CLOCK_SM)),
-                    "memory_mhz": self._ask(lambda nvml: nvml.nvmlDeviceGetClockInfo(gpu, nvml.NVML_CLOCK_MEM)),
-                    "power_w": self._ask(lambda nvml: nvml.nvmlDeviceGetPowerUsage(gpu) / 1000),
-                    "throttle": self._ask(lambda nvml: nvml.nvmlDeviceGetCurrentClocksThrottleReasons(gpu)),
-                }
-            )
+        return {
+            "sm_mhz": self._ask(lambda nvml: nvml.nvmlDeviceGetClockInfo(gpu, nvml.NVML_CLOCK_SM)),
+            "memory_mhz": self._ask(lambda nvml: nvml.nvmlDeviceGetClockInfo(gpu, nvml.NVML_CLOCK_MEM)),
+            "power_w": self._ask(lambda nvml: nvml.nvmlDeviceGetPowerUsage(gpu) / 1000),
+            "throttle": self._ask(lambda nvml: nvml.nvmlDeviceGetCurrentClocksThrottleReasons(gpu)),
+        }
+
+    def sample(self) -> None:
+        if self._handle is not None:
+            self._samples.append(self._read())
 
     def drain(self) -> Json | None:
-        """The medians of the samples since the last call, and every throttle reason among them."""
+        """The clocks of the samples since the last call."""
         samples, self._samples = self._samples, []
-        if not samples:
-            return None
-        known = {key: [sample[key] for sample in samples if sample[key] is not None] for key in samples[0]}
-        masks = known.pop("throttle")
-        clocks: Json = {key: statistics.median(values) if values else None for key, values in known.items()}
-        reasons = [name for bit, name in _THROTTLE_REASONS.items() if any(mask & bit for mask in masks)]
-        return clocks | {"throttle_reasons": reasons if masks else None}
+        return _clocks(samples)
+
+    @contextlib.contextmanager
+    def polling(self) -> Iterator[list[Poll]]:
+        """The clocks recover within moments of a load's end, so a thread reads them while it lasts."""
+        polls: list[Poll] = []
+        done = threading.Event()
+
+        def poll() -> None:
+            while self._handle is not None and not done.wait(_POLL_S):
+                joules = self._ask(lambda nvml: nvml.nvmlDeviceGetTotalEnergyConsumption(self._handle) / 1000)
+                polls.append(Poll(time.time(), joules, self._read()))
+
+        thread = threading.Thread(target=poll)
+        thread.start()
+        try:
+            yield polls
+        finally:
+            done.set()
+            thread.join()
+
+
+def clocks_during(polls: Sequence[Poll], start_s: float, end_s: float) -> Json | None:
+    """The power is None without an energy counter, since NVML's own figure is a mean over the last second."""
+    inside = [poll for poll in polls if start_s <= poll.time_s <= end_s]
+    # The counter moves ten times a second, so only the moments at which it moved can be timed.
+    counted = [(poll.time_s, poll.joules) for poll in inside if poll.joules is not None]
+    ticks = [now for before, now in itertools.pairwise(counted) if now[1] != before[1]]
+    power_w = statistics.linear_regression(*zip(*ticks, strict=True)).slope if len(ticks) >= _LEAST_TICKS else None
+    return _clocks([poll.sample | {"power_w": power_w} for poll in inside])
+
+
+def _clocks(samples: Sequence[Json]) -> Json | None:
+    """The medians of the samples, and every throttle reason among them."""
+    if not samples:
+        return None
+    known = {key: [sample[key] for sample in samples if sample[key] is not None] for key in samples[0]}
+    masks = known.pop("throttle")
+    clocks: Json = {key: statistics.median(values) if values else None for key, values in known.items()}
+    reasons = [name for bit, name in _THROTTLE_REASONS.items() if any(mask & bit for mask in masks)]
+    return clocks | {"throttle_reasons": reasons if masks else None}

@@ -1,5 +1,6 @@
 """The interval of a paired speed-up. Pure functions of data."""
 
+import collections
 import math
 import statistics
 from collections.abc import Sequence
@@ -24,21 +25,28 @@ def kept(count: int) -> int:
     return count - 2 * (count // 5)
 
 
-def ratio_interval(ratios: Sequence[float], critical: float, allowance: float = 0.0) -> Interval:
+def ratio_interval(
+    ratios: Sequence[float], critical: float, allowance: float = 0.0, groups: Sequence[int] = ()
+) -> Interval:
     """The trimmed geometric mean of two or more ratios, with Tukey and McLaughlin's interval.
 
     `critical` is Student's t for `kept(len(ratios)) - 1` degrees of freedom. `allowance` widens the interval by a
-    relative bias that more samples would not remove.
+    relative bias that more samples would not remove. Ratios of one of the `groups` may err together.
     """
-    logs = sorted(math.log(ratio) for ratio in ratios)
+    logs = [math.log(ratio) for ratio in ratios]
     inner = kept(len(logs))
     cut = (len(logs) - inner) // 2
-    middle = logs[cut : cut + inner]
-    winsorised = [middle[0]] * cut + middle + [middle[-1]] * cut
+    middle = sorted(logs)[cut : cut + inner]
+    winsorised = [min(max(value, middle[0]), middle[-1]) for value in logs]
     centre = math.fsum(winsorised) / len(winsorised)
-    error = math.sqrt(math.fsum((value - centre) ** 2 for value in winsorised) / (inner * (inner - 1)))
+    squares = math.fsum((value - centre) ** 2 for value in winsorised)
+    sums: dict[int, float] = collections.defaultdict(float)
+    for group, value in zip(groups, winsorised, strict=False):
+        sums[group] += value - centre
+    if len(sums) > 1:
+        squares = max(squares, math.fsum(each**2 for each in sums.values()) * len(sums) / (len(sums) - 1))
     estimate = math.fsum(middle) / inner
-    margin = critical * error + math.log1p(allowance)
+    margin = critical * math.sqrt(squares / (inner * (inner - 1))) + math.log1p(allowance)
     return Interval(math.exp(estimate - margin), math.exp(estimate), math.exp(estimate + margin))
 
 

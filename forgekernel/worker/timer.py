@@ -79,7 +79,7 @@ def time_step(
         pipelined_ms, host_ms = (statistics.median(times) for times in zip(*batches, strict=True))
         missing, busy_ms, graph_ms = {}, None, None
         try:
-            traces = busy.trace(gpu, prepare(), _discard)
+            traces = busy.trace(gpu, prepare(), _discard).steps
             if not all(traces):
                 raise Unmeasurable("the step runs nothing on the GPU")
             busy_ms = statistics.median(timeline.union_ms(trace) for trace in traces)
@@ -134,7 +134,7 @@ def _graph_ms(gpu: Gpu, step: Callable[..., Any], setup: Callable[[], tuple[Any,
     originals = [tensor.clone() for tensor in outputs]
     graph.spoil(outputs)
     restore()
-    (replayed,) = busy.trace(gpu, [captured.replay], _discard)
+    (replayed,) = busy.trace(gpu, [captured.replay], _discard).steps
     agrees = all(
         (got.float() - wanted.float()).norm() <= _REPLAY_TOLERANCE * wanted.float().norm()
         for got, wanted in zip(outputs, expected, strict=True)

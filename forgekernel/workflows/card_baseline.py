@@ -5,10 +5,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import msgspec
 from msgspec.structs import replace
 
 from forgekernel.archive import store
-from forgekernel.archive.records import Baseline, Reading, Role, Run, Unavailable, fastest
+from forgekernel.archive.records import Baseline, Reading, Role, Run, Sustained, Unavailable, fastest
 from forgekernel.cards import Reference, Workload
 from forgekernel.errors import JobFailed, NoMeasurementError, RefusedError, WrongReferenceError
 from forgekernel.limits import BASELINE_RUNS
@@ -143,19 +144,29 @@ def archive_references(
         ),
         definitions={each.name: definitions[each.name] for each in covered},
         readings=kept.readings,
+        sustained=_sustained(measured, covered),
         signatures=found,
         runs=stored_runs,
     )
     return runs.archive(context, baseline, stored_runs[index])
 
 
+def _sustained(
+    measured: Sequence[tuple[_Measured, int]], covered: Sequence[Workload]
+) -> dict[str, dict[str, Sustained]]:
+    found = {name: each for run, _ in measured for name, each in run.result.get("sustained", {}).items()}
+    wanted = {each.name: found[each.name] for each in covered if each.name in found}
+    return msgspec.convert(wanted, dict[str, dict[str, Sustained]])
+
+
 def _job(context: Context, references: dict[str, Reference], workloads: Sequence[Workload], number: int) -> WorkerJob:
     implementations = {name: each.implementation for name, each in references.items()}
-    # Every run checks the shapes that it times. The awkward ones need checking only once.
-    checks = context.card.checks_for(workloads) if number == 1 else []
-    return context.worker_job(
-        "measure", workloads, references=implementations, checks=checks, phases=context.card.phases, seed=new_seed()
-    )
+    request: dict[str, Any] = {"references": implementations, "phases": context.card.phases, "checks": []}
+    if number == 1:
+        # Every run checks the shapes that it times. The awkward ones, and the long blocks, are needed only once.
+        request["checks"] = context.card.checks_for(workloads)
+        request["sustained_phase"] = context.card.phase if workloads[0].device == "cuda" else None
+    return context.worker_job("measure", workloads, seed=new_seed(), **request)
 
 
 def _run_once(

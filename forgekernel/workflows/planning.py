@@ -14,7 +14,7 @@ from forgekernel.errors import RefusedError
 from forgekernel.limits import BASELINE_RUNS
 from forgekernel.workflows import bisecting, lookup, profiling, rivals, runs, script_gate, scripts, watching
 from forgekernel.workflows.context import Context, Options, require_positive
-from forgekernel.workflows.terms import require_regimes
+from forgekernel.workflows.terms import require_regimes, require_sustained
 
 # A kind of job, its workloads, and how often it runs: at least, and at most.
 _Jobs = list[tuple[str, Sequence[Workload], int, int]]
@@ -74,7 +74,7 @@ def _plan_card(context: Context, verb: str, flags: dict[str, Any], planned: dict
         planned["note"] = "No job has looked at this cluster's nodes yet."
         return []
     selected = context.workloads(names)
-    require_regimes([flags.get("regime", "burst")], selected, frozen=flags.get("frozen", False))
+    require_regimes([flags.get("regime", "burst")], selected)
     if verb == "profile" and flags["file"] is not None:
         profiling.require_gpu(selected)
     context.cache_file(selected[0].device)
@@ -115,6 +115,9 @@ def _jobs(context: Context, verb: str, flags: dict[str, Any], selected: list[Wor
         outcome = "one is measured first" if measures else "the command is refused"
         notes.append(f"This machine has no baseline for {', '.join(each.name for each in lacking)}, so {outcome}.")
         jobs = [("measure", lacking, BASELINE_RUNS, BASELINE_RUNS), *profile(lacking)] if measures else []
+    elif flags.get("frozen") and gate == "sustained":
+        baselines = {name: entry.baseline for name, entry in lookup.targets(found, selected).items()}
+        require_sustained(context, baselines, flags.get("phase") or context.card.phase)
     if verb == "profile":
         return [*jobs, ("check", selected, 1, 1), *profile(selected)] if flags["file"] is not None else []
     if verb == "watch":

@@ -8,7 +8,7 @@ import msgspec
 from msgspec.structs import replace
 
 from forgekernel import verdict
-from forgekernel.archive.records import Baseline, Clocks, fastest
+from forgekernel.archive.records import Baseline, Clocks, Sustained, fastest
 from forgekernel.cards import GateTable, Workload
 from forgekernel.errors import NoMeasurementError, RefusedError, UsageError
 from forgekernel.results import Result, WorkloadResult
@@ -20,6 +20,8 @@ from forgekernel.workflows.context import Context, require_positive
 from forgekernel.workflows.trial import Trial
 
 NOTABLE_DRIFT = {"cuda": 0.03, "cpu": 0.10}
+# Each GPU meets its power cap at another clock, and so does one GPU as it warms.
+_SUSTAINED_SPREAD = 0.05
 # The least that `--frozen` allows for the difference between one job and another.
 _LEAST_SPREAD = {"busy": 0.01, "call": 0.10, "pipelined": 0.10}
 _FULL_LOAD = 0.8
@@ -64,7 +66,7 @@ class Terms:
         min_speedup = default if min_speedup is None else min_speedup
         require_positive("--min-speedup", min_speedup)
         selected = context.workloads(workloads)
-        require_regimes(regimes, selected, frozen=frozen)
+        require_regimes(regimes, selected)
         if rival:
             baselines, notes = dict[str, Baseline](), list[str]()
             target = {"name": rival.name, "implementation": rival.implementation, "frozen": None}
@@ -72,6 +74,8 @@ class Terms:
         else:
             baselines, notes = find_baselines(context, selected, measure=not frozen)
             targets = {name: _target(context, each, name, phase, frozen) for name, each in baselines.items()}
+            if frozen and "sustained" in regimes:
+                require_sustained(context, baselines, phase)
         request = {
             "targets": targets,
             "min_speedup": min_speedup,
@@ -89,39 +93,59 @@ class Terms:
         for each in checked.workloads:
             comparison = trial.comparisons[each.name]
             paired = comparison["anchor" if regime == "burst" else regime]
-            # A job that was sent before an upgrade and collected after it names no limit.
-            cause = "contention" if checked.contended and checked.device == "cuda" else paired.get("limit", "noise")
-            result = self._judged(each, paired, regime, cause)
+            result = self._judged(each, paired, regime)
+            result = replace(result, sampling_s=sum(one.get("sampling_s", 0) for one in comparison.values() if one))
             if whole_step := comparison["pipelined"]:
-                threshold = self.request["min_pipelined_speedup"]
-                result = verdict.with_whole_step(result, Interval(*whole_step["interval"]), threshold)
+                threshold, interval = self.request["min_pipelined_speedup"], Interval(*whole_step["interval"])
+                result = verdict.with_whole_step(result, interval, threshold, _cause(whole_step))
             results.append(result)
-            notes += self._drift_notes(result) if regime == "burst" else _sustained_notes(each.name, comparison)
+            notes += self._drift_notes(result)
+            if regime == "sustained":
+                notes += _sustained_notes(result, Interval(*comparison["anchor"]["interval"]))
         if regime == "burst" and not self.request["sustained_sampling"]:
-            notes += _power_cap_notes(results)
+            notes += self._power_cap_notes(results)
         return replace(checked, workloads=results, notes=notes, **verdict.overall(results))
 
-    def _judged(self, checked: WorkloadResult, paired: dict[str, Any], regime: str, cause: str) -> WorkloadResult:
-        baseline = self.baselines.get(checked.name)
-        archived_ms = None
+    def _judged(self, checked: WorkloadResult, paired: dict[str, Any], regime: str) -> WorkloadResult:
+        baseline, archived_ms = self.baselines.get(checked.name), None
         if baseline and regime == "burst":
             archived_ms = fastest(baseline.readings, checked.name, self.phase).anchor_ms
+        elif baseline and (sustained := _sustained_target(baseline, checked.name, self.phase)):
+            archived_ms = sustained.ms
         return verdict.judge_speed(
             checked.name,
             self.request["targets"][checked.name]["name"],
             Interval(*paired["interval"]),
             self.min_speedup,
-            cause,
+            _cause(paired),
             **{key: paired[key] for key in ("window", "pairs", "candidate_ms", "reference_ms")},
             role=baseline.role if baseline else None,
             archived_ms=archived_ms,
             drift=paired["reference_ms"] / archived_ms - 1 if archived_ms and not self.frozen else None,
             clocks=msgspec.convert(paired["clocks"], Clocks | None),
+            sustained=msgspec.convert(paired.get("sides", {}), dict[str, Sustained]),
             reading=checked.reading,
         )
 
+    def _power_cap_notes(self, results: Sequence[WorkloadResult]) -> list[str]:
+        """It is the cap in today's bursts, or in the target's archived steps back to back."""
+        capped = []
+        for each in results:
+            baseline = self.baselines.get(each.name)
+            sustained = _sustained_target(baseline, each.name, self.phase) if baseline else None
+            if sustained and each.archived_ms and _is_capped(sustained.clocks):
+                loss = sustained.ms / each.archived_ms - 1
+                capped.append(each.name + f" ({each.reference} takes {loss:.0%} longer there)" * (loss >= 0.01))
+            elif _is_capped(each.clocks):
+                capped.append(each.name)
+        return [
+            f"The card reaches its power cap on {', '.join(capped)}, where training would hold it. Clocks fall and "
+            "ratios shift, so `gate --regime sustained` may disagree."
+        ] * bool(capped)
+
     def _drift_notes(self, result: WorkloadResult) -> list[str]:
-        if result.drift is None or abs(result.drift) <= NOTABLE_DRIFT[self.workloads[0].device]:
+        notable = _SUSTAINED_SPREAD if result.sustained else NOTABLE_DRIFT[self.workloads[0].device]
+        if result.drift is None or abs(result.drift) <= notable:
             return []
         return [
             f"{result.reference} on {result.name} has drifted {result.drift:+.1%} from the archive "
@@ -129,35 +153,42 @@ class Terms:
         ]
 
 
-def require_regimes(regimes: Sequence[str], workloads: Sequence[Workload], *, frozen: bool) -> None:
+def require_regimes(regimes: Sequence[str], workloads: Sequence[Workload]) -> None:
     for regime in regimes:
         if regime not in verdict.REGIMES:
             raise UsageError(f"There is no regime {regime!r}. Choose from: {', '.join(verdict.REGIMES)}.")
     if "sustained" in regimes and workloads[0].device == "cpu":
         raise UsageError("The sustained regime is a GPU's under its power cap, and these workloads run on the CPU.")
-    if "sustained" in regimes and frozen:
+
+
+def require_sustained(context: Context, baselines: dict[str, Baseline], phase: str) -> None:
+    if lacking := [name for name, baseline in baselines.items() if not _sustained_target(baseline, name, phase)]:
         raise RefusedError(
-            "The archive holds burst readings, so the sustained regime must run the reference. Drop --frozen."
+            f"The baseline has no sustained reading of {', '.join(lacking)} in this phase. Drop --frozen, or measure "
+            f"the card's own phase again with `forge {context.operator.name} baseline --force`."
         )
 
 
-def _power_cap_notes(results: Sequence[WorkloadResult]) -> list[str]:
-    capped = [each.name for each in results if each.clocks and POWER_CAP in (each.clocks.throttle_reasons or ())]
-    if not capped:
-        return []
-    return [
-        f"The card reached its power cap on {', '.join(capped)}, where training would hold it. Clocks fall there and "
-        "ratios shift, so `gate --regime sustained` may disagree."
-    ]
+def _cause(paired: dict[str, Any]) -> str:
+    """A job that was sent before an upgrade and collected after it may name none."""
+    return str(paired.get("limit", "noise"))
 
 
-def _sustained_notes(name: str, comparison: dict[str, Any]) -> list[str]:
-    notes = [f"In bursts, the speed-up on {name} is {Interval(*comparison['anchor']['interval']).estimate:.3f}×."]
-    return notes + [
-        f"The {side} kept the GPU only {load:.0%} busy on {name}, because the host is the limit. "
+def _is_capped(clocks: Clocks | None) -> bool:
+    return clocks is not None and POWER_CAP in (clocks.throttle_reasons or ())
+
+
+def _sustained_target(baseline: Baseline, workload: str, phase: str) -> Sustained | None:
+    name = str(fastest(baseline.readings, workload, phase).reference)
+    return baseline.sustained.get(workload, {}).get(name) if phase == baseline.phase else None
+
+
+def _sustained_notes(result: WorkloadResult, burst: Interval) -> list[str]:
+    return [f"In bursts, the speed-up on {result.name} is {burst.estimate:.3f}×."] + [
+        f"The {side} kept the GPU only {each.load:.0%} busy on {result.name}, because the host is the limit. "
         "It may not have reached the power cap."
-        for side, load in comparison["sustained"]["loads"].items()
-        if load < _FULL_LOAD
+        for side, each in result.sustained.items()
+        if each.load < _FULL_LOAD
     ]
 
 
@@ -200,7 +231,9 @@ def _target(context: Context, baseline: Baseline, workload: str, phase: str, fro
         window: max(least, runs.spread_of([each for run in winners if (each := run[window])]) or 0.0)
         for window, least in _LEAST_SPREAD.items()
     }
-    archived = {"windows": reading.windows, "spreads": spreads}
+    archived: dict[str, Any] = {"windows": dict(reading.windows), "spreads": spreads | {"sustained": _SUSTAINED_SPREAD}}
+    if sustained := _sustained_target(baseline, workload, phase):
+        archived["windows"] |= {"sustained": sustained.ms}
     return {
         "name": reading.reference,
         "implementation": context.card.references[str(reading.reference)].implementation,

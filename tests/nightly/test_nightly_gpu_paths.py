@@ -5,9 +5,9 @@ import pytest
 from msgspec.structs import replace
 from support import OPERATORS, ROOT
 
-from forgekernel import Options, gate
+from forgekernel import Options, RefusedError, gate
 from forgekernel.archive import store
-from forgekernel.archive.records import Unavailable, fastest
+from forgekernel.archive.records import Sustained, Unavailable, fastest
 from forgekernel.submit import Origin, Outcome
 from forgekernel.submit.runner import Runner
 from forgekernel.workflows.nightly import run_nightly
@@ -15,6 +15,8 @@ from forgekernel.workspace import Workspace
 
 BASELINE = store.read_record(max((OPERATORS / "cross_entropy" / "baselines").glob("*h100*.json")))
 CHECKED = {"phase": "train", "errors": [{"tensor": "loss", "measure": "tensor", "place": [], "error": 0.1, "limit": 1}]}
+CLOCKS = {"sm_mhz": 1755, "memory_mhz": 2619, "power_w": 690, "throttle_reasons": ["power cap"]}
+CAPPED = {"ms": 2.0, "joules": 1.38, "load": 1.0, "clocks": CLOCKS}
 
 
 class MockH100:
@@ -48,11 +50,11 @@ class MockH100:
         answer = {"checks": [], "readings": {}, "comparisons": {}, "finding": None, "foreign_processes": 0}
         for name in (each.name for each in request["workloads"]):
             reading, ratio = fastest(BASELINE.readings, name, "train"), 1 / self.slower.get(name, 1)
-            paired = {"window": "busy", "pairs": 27, "clocks": None, "loads": {"candidate": 1.0}}
+            paired = {"window": "busy", "pairs": 27, "clocks": None}
             paired |= {"interval": [ratio / 1.004, ratio, ratio * 1.004], "reference_ms": reading.anchor_ms}
             paired["candidate_ms"] = reading.anchor_ms / ratio
             paired |= self.paired.get(name, {})
-            sustained = paired | {"interval": [ratio / 1.02, ratio, ratio * 1.02]}
+            sustained = paired | {"interval": [ratio / 1.02, ratio, ratio * 1.02], "sides": {"candidate": CAPPED}}
             extra = {"flops": 1e9, "bytes_moved": 1e9, "reference": None, "kernel_times": [["ours", 1, 1000.0]]}
             answer["checks"].append(CHECKED | {"name": name})
             answer["readings"][name] = msgspec.to_builtins(reading) | extra
@@ -117,18 +119,37 @@ def test_a_burst_gate_says_where_the_card_was_at_its_power_cap(h100):
         return [note for note in h100.gate(**terms).notes if "may disagree" in note]
 
     assert warnings() == []
-    clocks = {"sm_mhz": 1755, "memory_mhz": 2619, "power_w": 690, "throttle_reasons": ["power cap"]}
-    h100.paired = {"v128k": {"clocks": clocks}}
+    h100.paired = {"v128k": {"clocks": CLOCKS}}
     (warning,) = warnings()
     assert "power cap on v128k," in warning and warnings(regime="sustained") == []
+
+
+def test_a_baselines_sustained_reading_gives_a_warning_a_drift_and_a_frozen_target(h100, tmp_path):
+    operator, terms = Workspace(tmp_path).operator("cross_entropy"), {"workloads": ["v128k"], "regime": "sustained"}
+    store.write(operator, replace(BASELINE, sustained={}))
+    assert h100.gate(**terms).workloads[0].drift is None
+    with pytest.raises(RefusedError, match="no sustained reading of v128k"):
+        h100.gate(**terms, frozen=True)
+
+    archived = msgspec.convert(CAPPED | {"ms": 1.1 * fastest(BASELINE.readings, "v128k", "train").anchor_ms}, Sustained)
+    store.write(
+        operator, replace(BASELINE, created="2099-01-01T00:00:00+00:00", sustained={"v128k": {"liger": archived}})
+    )
+    assert any("power cap on v128k (liger takes 10% longer there)" in note for note in h100.gate().notes)
+    (workload,) = h100.gate(**terms).workloads
+    assert (workload.drift, workload.sustained["candidate"].joules) == (pytest.approx(1 / 1.1 - 1), 1.38)
+    h100.gate(**terms, frozen=True)
+    assert h100.requests[-1]["targets"]["v128k"]["frozen"]["windows"]["sustained"] == archived.ms
+    with pytest.raises(RefusedError):
+        h100.gate(**terms, frozen=True, phase="fwd")
 
 
 def test_an_inconclusive_gate_names_another_process_on_the_gpu(h100):
     h100.paired = {"v128k": {"interval": [0.9, 1.0, 1.1], "limit": "noise"}}
     assert "The times scatter" in h100.gate().reasons[0]
-    h100.foreign_processes = 1
+    h100.paired["v128k"]["limit"] = "contention"
     result = h100.gate()
-    assert result.verdict == "inconclusive" and "Another process was on the GPU" in result.reasons[0]
+    assert result.verdict == "inconclusive" and "Another process was using the GPU" in result.reasons[0]
 
 
 def test_every_gate_says_which_reference_its_baseline_lacks(h100, tmp_path):

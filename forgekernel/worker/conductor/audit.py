@@ -17,23 +17,22 @@ class Auditor:
         self._quickest_verified_ms = math.inf
         self._blocks = 0
 
-    def consider(self, seeds: list[int], times_ms: list[float], *, surely: bool = False) -> bool:
-        """After each block: verify its quickest step if that is suspicious, and else sometimes any. True if it did."""
+    def consider(self, seeds: list[int], times_ms: list[float], *, surely: bool = False) -> None:
+        """After each block: verify its quickest step if that is suspicious, and else sometimes any."""
         self._blocks += 1
         if self._window in ("pipelined", "sustained"):
             # Only the last step is held, and the judge's work would disturb the host times of the next block.
             if surely:
                 self._verify(0, seeds[-1])
-            return surely
+            return
         index = times_ms.index(min(times_ms))
         if times_ms[index] >= _SUSPICIOUS[self._window] * self._quickest_verified_ms:
             if not (surely or _dice.random() < 1 / (self._blocks + 2)):
-                return False
+                return
             index = _dice.randrange(len(seeds))
         self._verify(index, seeds[index])
         self._session.check_floor(times_ms[index], self._phase)
         self._quickest_verified_ms = min(self._quickest_verified_ms, times_ms[index])
-        return True
 
     def _verify(self, index: int, seed: int) -> None:
         self._session.verify(self._side, index, seed, self._phase, if_wrong=WRONG_WHEN_TIMED)

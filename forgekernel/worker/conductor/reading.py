@@ -3,22 +3,29 @@
 import math
 import statistics
 import time
+from typing import NamedTuple
 
 from ..findings import Json
 from ..windows import NAMES, NO_GPU
 from .audit import Auditor
 from .session import Session, Side
 
-_BLOCK_MS = {"busy": 4.0, "call": 4.0, "pipelined": 30.0}
-_BLOCK_STEPS = {"busy": (2, 8), "call": (3, 4), "pipelined": (2, 32)}
+
+class BlockSize(NamedTuple):
+    length_ms: float
+    least_steps: int
+    most_steps: int
+
+
+_BLOCKS = {"busy": BlockSize(4.0, 2, 8), "call": BlockSize(4.0, 3, 4), "pipelined": BlockSize(30.0, 2, 32)}
 _MOST_BLOCKS = 9
 _LEAST_BLOCKS = 3
 _WINDOW_BUDGET_S = 0.15
 
 
-def steps_per_block(session: Session, window: str, step_ms: float) -> int:
-    least, most = _BLOCK_STEPS[window]
-    wanted = min(most, max(least, math.ceil(_BLOCK_MS[window] / max(step_ms, 1e-6))))
+def steps_per_block(session: Session, window: str, step_ms: float, size: BlockSize | None = None) -> int:
+    length_ms, least, most = size or _BLOCKS[window]
+    wanted = min(most, max(least, math.ceil(length_ms / max(step_ms, 1e-6))))
     # The other windows hold a copy of each step's results beside its inputs.
     fitting: int = session.costs["most_steps"] // (1 if window == "pipelined" else 2)
     return max(1, min(wanted, fitting))

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from ..findings import Finding, Json, Lost, job_failure
-from . import checking
+from . import checking, endurance
 from .reading import add_graph_window, take_reading
 from .session import Session, Side
 
@@ -16,7 +16,7 @@ class _WrongReference(Exception):
 
 
 def measure(request: Json, folder: Path) -> Json:
-    result: Json = {"readings": [], "unavailable": [], "wrong": None}
+    result: Json = {"readings": [], "sustained": {}, "unavailable": [], "wrong": None}
     with Session(request, folder) as session:
         result["foreign_processes"] = session.foreign_processes
         sides = {name: Side(session, implementation) for name, implementation in request["references"].items()}
@@ -82,6 +82,11 @@ def _measure_workload(session: Session, sides: dict[str, Side], workload: Json, 
             for reading in readings:
                 _add_graph_if_proven(session, side, reading)
             result["readings"] += [reading | {"reference": name} for reading in readings]
+    # After all the bursts, which a hot card would slow.
+    for name, side in list(able.items()) if timed and (phase := session.request.get("sustained_phase")) else ():
+        with turn(name, "sustaining"):
+            reading = endurance.take_reading(session, side, phase)
+            result["sustained"].setdefault(workload["name"], {})[name] = reading
 
 
 def _add_graph_if_proven(session: Session, side: Side, reading: Json) -> None:

@@ -1,14 +1,11 @@
 """One job's processes, seeds and clock, and the passage of a step from a subject to the judge."""
 
 import collections
-import contextlib
 import hashlib
 import itertools
 import math
 import sys
-import threading
 import time
-from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, Self
 
@@ -22,18 +19,6 @@ from .peer import Limits, Peer
 
 # Once a step has compiled, this much silence beyond its known duration is a hang.
 _PATIENCE_S = 60.0
-_UNDER_LOAD_S = 1.3
-
-
-@contextlib.contextmanager
-def _after(delay_s: float, action: Callable[[], None]) -> Iterator[None]:
-    timer = threading.Timer(delay_s, action)
-    timer.start()
-    try:
-        yield
-    finally:
-        timer.cancel()
-        timer.join()
 
 
 class Side:
@@ -198,7 +183,7 @@ class Session:
                 side.call("put", offset=offset)
                 self.judge.call("take", offset=offset)
             answer = self.judge.call("verify")
-        self.judge.call("release")
+        self.judge.call("make_room")
         if "finding" in answer:
             finding = Finding.from_json(answer["finding"])
             if if_wrong and finding.verdict == "incorrect":
@@ -209,9 +194,7 @@ class Session:
 
     def block(self, side: Side, window: str, seeds: list[int], phase: str) -> Json:
         self.await_spares()
-        # The clocks recover within moments of a block's end, so under sustained load they are read during it.
-        with _after(_UNDER_LOAD_S, self.monitor.sample) if window == "sustained" else contextlib.nullcontext():
-            reading: Json = side.call("block", window=window, seeds=seeds, phase=phase)
+        reading: Json = side.call("block", window=window, seeds=seeds, phase=phase)
         if "missing" in reading:
             raise JobFailure(f"The {window} window cannot be measured: {reading['missing']}.", retryable=True)
         if not all(isinstance(each, float) and 0 <= each < math.inf for each in reading["times_ms"]):

@@ -27,7 +27,7 @@ def start_references(session: Session) -> dict[str, Side]:
 
 def carry_out(procedure: Procedure, session: Session, candidate: Side, references: dict[str, Side]) -> Json:
     result: Json = {"checks": [], "readings": {}, "comparisons": {}, "finding": None, "failed_on": None}
-    result |= {"foreign_processes": session.foreign_processes, "sides": {}}
+    result["sides"] = {}
     try:
         candidate.attach()
         procedure(session, candidate, references, result)
@@ -36,7 +36,7 @@ def carry_out(procedure: Procedure, session: Session, candidate: Side, reference
     for name, side in (references | {"candidate": candidate}).items():
         sources = {file: text.encode(ENCODING) for file, text in side.sources()[0].items()}
         result["sides"].setdefault(name, {})["source_hash"] = source_hash(sources) if sources else None
-    return result
+    return result | {"foreign_processes": session.foreign_processes}
 
 
 def whole_trial(session: Session, candidate: Side, references: dict[str, Side], result: Json) -> None:

@@ -44,6 +44,7 @@ def serve(request: Json, folder: Path) -> Json:
                     session.keep_spares(_SPARES)
                     with contextlib.suppress(_Superseded):
                         session.await_spares()
+                        session.judge.call("release")
             session.progress("waiting for a save")
             while not orders.waiting():
                 time.sleep(_POLL_S)

@@ -35,7 +35,10 @@ class Cases:
         first = self._draw(constant_seed)[0]
         _check_inputs(card, first, self.dtype)
         self._constants = {name: first[name] for name in card["constant"]}
-        self.input_bytes = sum(value.nbytes for value in first.values() if isinstance(value, torch.Tensor))
+        self.input_bytes, self.constant_bytes = (
+            sum(value.nbytes for value in inputs.values() if isinstance(value, torch.Tensor))
+            for inputs in (first, self._constants)
+        )
 
     def _draw(self, seed: int) -> tuple[dict[str, Any], torch.Generator]:
         generator = torch.Generator(self._device).manual_seed(seed)

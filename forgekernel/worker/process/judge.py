@@ -54,7 +54,10 @@ class Judge:
         self._answers = None
         self.cases = Cases(self.card, self.op, workload, self.device.name, constant_seed)
         self.cases.require_repeatable(constant_seed)
-        self.release()
+        self.make_room()
+
+    def make_room(self) -> None:
+        self.device.make_room()
 
     def release(self) -> None:
         self.device.release()

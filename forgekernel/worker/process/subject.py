@@ -14,7 +14,7 @@ import torch
 from .. import probe as machine
 from ..devices import Gpu, open_device
 from ..findings import Finding, Json
-from ..windows import Step, Unmeasurable, busy, call, graph, pipelined, sustained, timeline
+from ..windows import Step, Unmeasurable, busy, call, graph, pipelined, sustained, timeline, waiting
 from .cases import Case, Cases, Tensors, same_bits, snapshot
 from .loader import load_implementation, load_module
 from .mailbox import Mailbox, manifest_of
@@ -23,6 +23,8 @@ from .rehearsal import rehearse
 _TRACE_ATTEMPTS = 3
 _LATE_WRITE_WAIT_S = 0.05
 _HOLD_MS = 20.0
+# Several threads may wait at once, and for longer in all than a batch takes.
+_MOST_WAITING = 0.9
 
 
 class Subject:
@@ -71,6 +73,10 @@ class Subject:
     def release(self) -> None:
         self._held, self._parcel = [], {}
         self.device.release()
+
+    def move_buffers(self) -> None:
+        self._held, self._parcel = [], {}
+        self.device.move_buffers()
 
     def _prepare(self, seeds: list[int], phase: str) -> list[Case]:
         """The last order's inputs stay alive meanwhile, so that the new ones get other addresses."""
@@ -174,17 +180,20 @@ class Subject:
         if window == "sustained":
             # Thousands of steps cannot each have inputs of their own. The last case gets the others' values in turn.
             run = sustained.trace(self.gpu, lambda number: self._refill(cases[2], cases[number % 2]), steps[2], keep)
-            time_ms, load = timeline.settled_load(*run)
-            return {"times_ms": [time_ms], "load": load}
+            load = timeline.settled_load(*run)
+            return {"times_ms": [load.step_ms], "load": load.share, "span_s": [load.start_s, load.end_s]}
         if window == "call":
             times_ms, waits_ms = call.measure(self.device, steps, keep)
             return {"times_ms": times_ms, "wait_ms": statistics.fmean(waits_ms)}
         if window == "pipelined":
+            queued_ns = waiting.of_process_ns()
             pipelined_ms, host_ms = pipelined.measure(self.gpu, steps, keep)
-            return {"times_ms": [pipelined_ms], "host_ms": host_ms}
+            wait_ms = min((waiting.of_process_ns() - queued_ns) / 1e6 / len(steps), _MOST_WAITING * pipelined_ms)
+            return {"times_ms": [pipelined_ms], "host_ms": host_ms, "wait_ms": max(wait_ms, 0.0)}
         with self.gpu.poisoned():
-            traces = busy.trace(self.gpu, steps, keep)
-        return {"times_ms": [timeline.union_ms(trace) for trace in traces], "kernels": _kernel_table(traces)}
+            traces, delay_ms = busy.trace(self.gpu, steps, keep)
+        times_ms = [timeline.union_ms(trace) for trace in traces]
+        return {"times_ms": times_ms, "kernels": _kernel_table(traces), "delay_ms": delay_ms}
 
     def graph(self, seeds: list[int], phase: str) -> Json:
         """Capture on the first seed's values and replay on the second's. The judge then sees what the replay wrote."""
@@ -207,7 +216,9 @@ class Subject:
 
     def peak_memory(self, seed: int, phase: str) -> int:
         self._held, self._parcel = [], {}
-        return self.device.peak_memory_bytes(lambda: self._step(self._prepare([seed], phase)[0]))
+        peak_bytes = self.device.peak_memory_bytes(lambda: self._step(self._prepare([seed], phase)[0]))
+        # A GPU's count takes in all that the process holds, and so the inputs that stay.
+        return peak_bytes - (self.cases.constant_bytes if isinstance(self.device, Gpu) else 0)
 
     def pack(self, index: int) -> Json:
         """Choose a held step for the judge: its results, and the inputs that it had to leave alone."""

@@ -2,12 +2,20 @@
 
 import contextlib
 from collections.abc import Iterator, Sequence
+from time import time_ns
+from typing import NamedTuple
 
 import torch
 
 from ..devices import Gpu
 from . import Keep, Step
-from .timeline import Activity, split_steps
+from .timeline import Activity, longest_delay_ms, split_steps
+
+
+class Trace(NamedTuple):
+    # Each step's kernels, copies and fills, as CUPTI saw them.
+    steps: list[list[Activity]]
+    delay_ms: float
 
 
 @contextlib.contextmanager
@@ -23,18 +31,23 @@ def tracing() -> Iterator[list[Activity]]:
     )
 
 
-def trace(gpu: Gpu, steps: Sequence[Step], keep: Keep) -> list[list[Activity]]:
-    """Each step's kernels, copies and fills, as CUPTI saw them."""
+def trace(gpu: Gpu, steps: Sequence[Step], keep: Keep) -> Trace:
+    launches_ns = []
+
+    def mark() -> None:
+        gpu.mark()
+        launches_ns.append(time_ns())
+
     gpu.synchronize()
     with tracing() as activities:
         for step in steps:
             with gpu.aside():
                 gpu.flush_l2()
-                gpu.mark()
+                mark()
             result = step()
-            gpu.mark()
+            mark()
             with gpu.aside():
-                gpu.mark()
+                mark()
                 keep(result)
             del result
-    return split_steps(activities, len(steps))
+    return Trace(split_steps(activities, len(steps)), longest_delay_ms(activities, launches_ns))

@@ -1,21 +1,15 @@
 """`call`: one step from an idle device to its end, by the host's clock."""
 
 from collections.abc import Sequence
-from pathlib import Path
 from time import perf_counter_ns
 
 from ..devices import Device
-from . import Keep, Step
-
-_SCHEDULER = Path("/proc/thread-self/schedstat")
+from . import Keep, Step, waiting
 
 
 def _queued_ns(device: Device) -> int:
-    """How long this thread has been ready with no core free; 0 if Linux does not say, or a GPU works on meanwhile."""
-    try:
-        return int(_SCHEDULER.read_bytes().split()[1]) if device.name == "cpu" else 0
-    except (OSError, IndexError):
-        return 0
+    """0 on a GPU, which works on meanwhile."""
+    return waiting.of_thread_ns() if device.name == "cpu" else 0
 
 
 def measure(device: Device, steps: Sequence[Step], keep: Keep) -> tuple[list[float], list[float]]:

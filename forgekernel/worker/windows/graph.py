@@ -34,12 +34,14 @@ def capture(gpu: Gpu, rehearsal: Step, step: Step) -> tuple[torch.cuda.CUDAGraph
     """The graph of `step`, and the result that each replay writes."""
     graph = torch.cuda.CUDAGraph()
     gpu.synchronize()
+    # Libraries set up workspaces for each new stream, which they cannot do during capture. A fault here is the step's.
+    with torch.cuda.stream(gpu.capture_stream):
+        rehearsal()
+    gpu.synchronize()
     try:
-        # Libraries set up workspaces for each new stream, which they cannot do during capture.
-        with torch.cuda.stream(gpu.capture_stream):
-            rehearsal()
-            with torch.cuda.graph(graph, stream=gpu.capture_stream):
-                result = step()
+        # The outer context restores the caller's stream, which a capture that fails does not.
+        with torch.cuda.stream(gpu.capture_stream), torch.cuda.graph(graph, stream=gpu.capture_stream):
+            result = step()
     except Exception as error:
         cause = str(error.__context__ or error).strip().partition("\n")[0]
         raise CaptureFailed(f"capture failed: {cause}") from error

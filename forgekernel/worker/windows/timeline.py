@@ -21,6 +21,15 @@ class Activity(NamedTuple):
     name: str
 
 
+class Load(NamedTuple):
+    step_ms: float
+    # The share of the time that the GPU worked.
+    share: float
+    # By `time.time`.
+    start_s: float
+    end_s: float
+
+
 class RecordsLost(Unmeasurable):
     """The trace is not whole."""
 
@@ -50,15 +59,27 @@ def _marks(trace: Sequence[Activity], count: int) -> list[Activity]:
     return marks
 
 
-def settled_load(trace: Sequence[Activity], count: int) -> tuple[float, float]:
-    """Of steps back to back, each between two markers: a step's mean time, and the share of time that the GPU works.
+def longest_delay_ms(trace: Sequence[Activity], launches_ns: Sequence[int]) -> float:
+    """The longest that a marker waited for the GPU when none of this process's work was ahead of it.
 
-    Only the later half counts, because the clocks are still falling in the first.
+    The host reads its clock after each launch, so a slow host only shortens this. Another process's turn lengthens it.
     """
+    launches = iter(launches_ns)
+    longest_ns = reached_ns = 0
+    for activity in sorted(trace):
+        if is_marker(activity.name):
+            longest_ns = max(longest_ns, activity.start_ns - max(next(launches), reached_ns))
+        reached_ns = max(reached_ns, activity.end_ns)
+    return longest_ns / 1e6
+
+
+def settled_load(trace: Sequence[Activity], count: int) -> Load:
+    """Of steps back to back, each between two markers. Only the later half counts: the clocks fall in the first."""
     starts = [mark.start_ns for mark in _marks(trace, 2 * count)][count // 2 * 2 :]
     later = [activity for activity in trace if starts[0] <= activity.start_ns < starts[-1]]
     own = [each for each in later if not is_marker(each.name) and bisect_right(starts, each.start_ns) % 2]
-    return union_ms(own) / (len(starts) // 2), union_ms(later) * 1e6 / (starts[-1] - starts[0])
+    step_ms, span_ms = union_ms(own) / (len(starts) // 2), (starts[-1] - starts[0]) / 1e6
+    return Load(step_ms, union_ms(later) / span_ms, starts[0] / 1e9, starts[-1] / 1e9)
 
 
 def split_steps(trace: Sequence[Activity], count: int) -> list[list[Activity]]:

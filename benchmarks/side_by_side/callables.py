@@ -1,0 +1,52 @@
+"""The steps as plain functions of no arguments, for the timers that take such a thing."""
+
+import functools
+import itertools
+from collections.abc import Callable
+from typing import Any
+
+import msgspec
+import torch
+
+from forgekernel import time_step
+from forgekernel.cards import Implementation
+from forgekernel.worker.process.cases import Cases
+from forgekernel.worker.process.loader import load_implementation, load_module
+
+from .records import Plant
+from .steps import Step
+
+_seeds = itertools.count()
+
+
+@functools.cache
+def _cases(step: Step) -> Cases:
+    card = step.card.for_worker()
+    return Cases(card, load_module(card["op_file"]), msgspec.to_builtins(step.workload), "cuda", 0)
+
+
+@functools.cache
+def _function(step: Step, implementation: Implementation) -> Callable[..., Any]:
+    return load_implementation(msgspec.to_builtins(implementation))
+
+
+def on_new_buffers(step: Step, implementation: Implementation | None = None) -> Callable[[], Any]:
+    """It has run once. Every call uses the same inputs, as is the custom with these timers."""
+    cases, function = _cases(step), _function(step, implementation or step.reference)
+    run = functools.partial(cases.step, function, cases.make(next(_seeds), step.phase))
+    run()
+    return run
+
+
+def size_plant(share: float, step_ms: float) -> Plant:
+    """Find the spin that takes that share of the step, by timing it alone."""
+
+    def alone_ms(cycles: int) -> float:
+        time_ms = time_step(lambda: torch.cuda._sleep(cycles), steps=100, capture=False, quiet=True).ms_device
+        assert time_ms is not None
+        return time_ms
+
+    short, long = 2_000, 40_000
+    short_ms, long_ms = alone_ms(short), alone_ms(long)
+    cycles = round(short + (share * step_ms - short_ms) * (long - short) / (long_ms - short_ms))
+    return Plant(cycles, alone_ms(cycles) / step_ms)

@@ -1,0 +1,70 @@
+"""A run's figures, as Markdown."""
+
+import statistics
+from collections.abc import Callable, Iterable, Sequence
+
+from .records import Run, Trial
+from .steps import STEPS, STRICT
+
+
+def table(headers: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    return "\n".join(f"| {' | '.join(row)} |" for row in (headers, ["---"] * len(headers), *rows))
+
+
+def _grid(run: Run, cell: Callable[[list[Trial]], str], *kinds: str) -> str:
+    rows = []
+    for step in STEPS:
+        cells = [run.select(timer, step.name, *kinds) for timer in run.timers]
+        if any(cells):
+            rows.append([step.name, *(cell(trials) if trials else "–" for trials in cells)])
+    return table(["step", *run.timers], rows)
+
+
+def _count(trials: list[Trial], kind: str, outcome: str) -> str:
+    outcomes = [trial.outcome for trial in trials if trial.kind == kind]
+    return f"{outcomes.count(outcome)}/{len(outcomes)}"
+
+
+def _forge_alone(run: Run) -> str:
+    rows = []
+    for name in (*(step.name for step in STEPS), None):
+        if own := run.select("forge", name, "gate", "strict"):
+            gates = run.select("forge", name, "gate")
+            strict = run.select("forge", name, "strict", "planted")
+            held = sum(trial.interval[0] <= 1 <= trial.interval[1] for trial in own if trial.interval)
+            seconds = [
+                [each.sampling_s for each in gates],
+                [each.pipelined_s for each in run.select("forge", name, "whole")],
+            ]
+            seconds.append([each.sampling_s for each in strict])
+            times = (f"{statistics.median(each):.2f} s" if any(each) else "–" for each in seconds)
+            rows.append([name or "all", f"{held}/{len(own)}", _count(gates, "gate", "passed"), *times])
+    headers = ["step", "intervals that hold 1", "passed at 0.98", "`busy` at 0.98", "then `pipelined`"]
+    return table([*headers, f"`busy` at {STRICT}"], rows)
+
+
+def render(run: Run) -> str:
+    def error(trials: list[Trial]) -> str:
+        return f"{statistics.median(trial.reference_ms for trial in trials) / run.ncu_ms[trials[0].step] - 1:+.1%}"
+
+    def worst(trials: list[Trial]) -> str:
+        return f"{max(abs(trial.speedup - 1) for trial in trials):.2%}"
+
+    def told(trials: list[Trial]) -> str:
+        return f"{_count(trials, 'planted', 'failed')}, {_count(trials, 'strict', 'passed')}"
+
+    efforts = []
+    for timer in run.timers:
+        timed = run.select(timer, None, "timed")
+        count = len(run.select(timer, STEPS[0].name, "timed"))
+        efforts.append(f"{timer} {count} of {statistics.median(each.sampling_s for each in timed):.2f} s")
+    parts = [
+        f"{run.hardware}, in {run.seconds:.0f} s. Trials of a step against itself: {', '.join(efforts)}.",
+        f"ncu, in µs: {', '.join(f'{name} {1000 * time_ms:.4g}' for name, time_ms in run.ncu_ms.items())}.",
+        f"Planted: {', '.join(f'{name} {plant.share:.3%}' for name, plant in run.plants.items())}.",
+        *("The median time against ncu's:", _grid(run, error, "timed")),
+        *("A step against itself, the worst error:", _grid(run, worst, "timed")),
+        *(f"At {STRICT}, the planted slowdown fails, and the step passes:", _grid(run, told, "strict", "planted")),
+        *("forge's intervals, and its median sampling times:", _forge_alone(run)),
+    ]
+    return "\n\n".join(parts)

@@ -1,0 +1,106 @@
+"""forge's trials: the gate's own comparison, between warm processes that are drawn from a pool.
+
+The oracle checks each step once. The checks that a gate makes between its blocks are left out.
+"""
+
+import contextlib
+import itertools
+import random
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from forgekernel import Options, verdict
+from forgekernel.cards import Implementation
+from forgekernel.worker.conductor.pairing import compare_in, compare_steps
+from forgekernel.worker.conductor.reading import take_reading
+from forgekernel.worker.conductor.session import Session, Side
+from forgekernel.worker.stats import Interval
+from forgekernel.workflows.context import Context, new_seed
+from forgekernel.workflows.terms import Rival, Terms
+
+from .records import Trial
+from .steps import SAMPLING_S, STRICT, WORKSPACE, Step
+
+_PROCESSES = 4
+_LIMIT_S = 3600.0
+# A gate samples for up to 10 s. Here a verdict that is not sure by this time counts as inconclusive.
+_MOST_SAMPLING_S = 1.0
+# No look is ever sure with so large a t, which leaves the clock to end a trial.
+_BY_THE_CLOCK = {"looks": [(6, 1e3), (1000, 1e3)], "budget_s": SAMPLING_S}
+_dice = random.Random(0)
+
+
+class Pool:
+    """The processes of one operator. They start in the background."""
+
+    def __init__(self, step: Step, folder: Path) -> None:
+        context = Context(step.op, Options(workspace=WORKSPACE))
+        terms = Terms.settle(context, [step.workload_name], None, None, frozen=False, rival=Rival("itself", {}))
+        job = context.worker_job("trial", terms.workloads, seed=new_seed(), timeout_s=_LIMIT_S, **terms.request)
+        self._request = msgspec.to_builtins(job.request)
+        self._request["sampling"]["budget_s"] = _MOST_SAMPLING_S
+        self.session = Session(self._request, Path(tempfile.mkdtemp(dir=folder)))
+        self._sides = [Side(self.session, msgspec.to_builtins(step.reference)) for _ in range(_PROCESSES)]
+        pairs = list(itertools.permutations(self._sides, 2))
+        self._pairs = itertools.cycle(_dice.sample(pairs, len(pairs)))
+
+    def attach(self) -> None:
+        for side in self._sides:
+            side.attach()
+
+    def open(self, step: Step) -> float:
+        """Returns the step's `busy` time in ms."""
+        self._step, session = step, self.session
+        self._request["phase"] = session.request["phase"] = step.phase
+        session.open(msgspec.to_builtins(step.workload))
+        for side in self._sides:
+            side.open()
+            side.first_step(session.seeds("warm")[0], step.phase)
+            side.call("release")
+        self._windows = take_reading(session, side, step.phase, distrust=False)["windows"]
+        side.call("release")
+        session.judge.call("release")
+        return float(self._windows[session.anchor])
+
+    def trial(self, kind: str, planted: Implementation | None = None) -> Trial:
+        candidate, reference = next(self._pairs)
+        session, threshold = self.session, STRICT if kind in ("strict", "planted") else self._request["min_speedup"]
+        session.request = self._request | ({"sampling": _BY_THE_CLOCK} if kind == "timed" else {})
+        if planted:
+            candidate.call("load", implementation=msgspec.to_builtins(planted))
+            candidate.first_step(session.seeds("warm")[0], self._step.phase)
+        if kind == "whole":
+            found = compare_steps(session, candidate, reference, self._windows, audit=False)
+        else:
+            step_ms = self._windows["call"]
+            found = {"anchor": compare_in(session, candidate, reference, step_ms, False, session.anchor, threshold)}
+        if planted:
+            candidate.call("load", implementation=msgspec.to_builtins(self._step.reference))
+        for side in (candidate, reference):
+            side.call("move_buffers")
+        return self._record(kind, found, threshold)
+
+    def _record(self, kind: str, found: dict[str, Any], threshold: float) -> Trial:
+        anchor, whole_step = found["anchor"], found.get("pipelined")
+        interval: Interval = anchor["interval"]
+        result = verdict.judge_speed(self._step.name, "itself", interval, threshold)
+        if whole_step:
+            result = verdict.with_whole_step(result, whole_step["interval"], self._request["min_pipelined_speedup"])
+        outcome = "passed" if result.passed else "inconclusive" if result.verdict == "inconclusive" else "failed"
+        return Trial(
+            *("forge", self._step.name, kind, anchor["reference_ms"], interval.estimate, anchor["sampling_s"], outcome),
+            interval=None if kind == "timed" else (interval.low, interval.high),
+            limit=(whole_step if whole_step and interval.settles(threshold) else anchor)["limit"],
+            pipelined_s=whole_step["sampling_s"] if whole_step else 0.0,
+        )
+
+
+def start_pools(steps: Sequence[Step], folder: Path, stack: contextlib.ExitStack) -> dict[str, Pool]:
+    pools = {op: Pool(step, folder) for op, step in {step.op: step for step in steps}.items()}
+    for pool in pools.values():
+        stack.enter_context(pool.session)
+    return pools
