@@ -5,10 +5,12 @@ It needs ncu, FlashAttention 3, Liger, fla and cuda-bench, and takes under ten m
 
 import argparse
 import contextlib
+import multiprocessing
 import sys
 import tempfile
 import time
 from collections.abc import Iterator
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import msgspec
@@ -25,10 +27,10 @@ _PEER_TRIALS = {"do_bench": 1.0, "do_bench_cudagraph": 0.25, "torch.utils.benchm
 def _measure(trials: int, folder: Path, *, peers: bool) -> Iterator[Run]:
     """Gives the run so far after each of its parts."""
     with contextlib.ExitStack() as stack:
-        ncu, pools = (
-            stack.enter_context(with_ncu.start(folder / "ncu.csv")),
-            with_forge.start_pools(STEPS, folder, stack),
-        )
+        ncu = stack.enter_context(with_ncu.start(folder / "ncu.csv"))
+        pools = with_forge.start_pools(STEPS, folder, stack)
+        # CUPTI stays attached to a process that has used it, and would slow the launches of this one's timers.
+        elsewhere = stack.enter_context(ProcessPoolExecutor(1, multiprocessing.get_context("spawn")))
         # Imported only now, so that the other processes start meanwhile.
         from . import callables, with_peers
 
@@ -42,7 +44,7 @@ def _measure(trials: int, folder: Path, *, peers: bool) -> Iterator[Run]:
             step_ms = pool.open(step)
             kinds = ["timed", "gate"]
             if step.is_long:
-                run.plants[step.name] = callables.size_plant(PLANTED, step_ms)
+                run.plants[step.name] = elsewhere.submit(callables.size_plant, PLANTED, step_ms).result()
                 planted[step.name] = step.planted(run.plants[step.name].cycles, folder)
                 kinds += ["strict", "planted"]
             for kind in kinds * trials + ["whole"] * _WHOLE_TRIALS:

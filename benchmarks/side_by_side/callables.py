@@ -42,9 +42,9 @@ def size_plant(share: float, step_ms: float) -> Plant:
     """Find the spin that takes that share of the step, by timing it alone."""
 
     def alone_ms(cycles: int) -> float:
-        time_ms = time_step(lambda: torch.cuda._sleep(cycles), steps=100, capture=False, quiet=True).ms_device
-        assert time_ms is not None
-        return time_ms
+        timing = time_step(lambda: torch.cuda._sleep(cycles), device="cuda", steps=100, capture=False, quiet=True)
+        assert timing.ms_device is not None, timing.missing
+        return timing.ms_device
 
     short, long = 2_000, 40_000
     short_ms, long_ms = alone_ms(short), alone_ms(long)

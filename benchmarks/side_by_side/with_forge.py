@@ -4,7 +4,6 @@ The oracle checks each step once. The checks that a gate makes between its block
 """
 
 import contextlib
-import itertools
 import random
 import tempfile
 from collections.abc import Sequence
@@ -45,8 +44,6 @@ class Pool:
         self._request["sampling"]["budget_s"] = _MOST_SAMPLING_S
         self.session = Session(self._request, Path(tempfile.mkdtemp(dir=folder)))
         self._sides = [Side(self.session, msgspec.to_builtins(step.reference)) for _ in range(_PROCESSES)]
-        pairs = list(itertools.permutations(self._sides, 2))
-        self._pairs = itertools.cycle(_dice.sample(pairs, len(pairs)))
 
     def attach(self) -> None:
         for side in self._sides:
@@ -67,7 +64,7 @@ class Pool:
         return float(self._windows[session.anchor])
 
     def trial(self, kind: str, planted: Implementation | None = None) -> Trial:
-        candidate, reference = next(self._pairs)
+        candidate, reference = _dice.sample(self._sides, 2)
         session, threshold = self.session, STRICT if kind in ("strict", "planted") else self._request["min_speedup"]
         session.request = self._request | ({"sampling": _BY_THE_CLOCK} if kind == "timed" else {})
         if planted:
