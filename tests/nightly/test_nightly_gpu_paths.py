@@ -11,6 +11,7 @@ from forgekernel.archive.records import Sustained, Unavailable, fastest
 from forgekernel.submit import Origin, Outcome
 from forgekernel.submit.runner import Runner
 from forgekernel.workflows.nightly import run_nightly
+from forgekernel.workflows.planning import plan
 from forgekernel.workspace import Workspace
 
 BASELINE = store.read_record(max((OPERATORS / "cross_entropy" / "baselines").glob("*h100*.json")))
@@ -71,7 +72,7 @@ def h100(tmp_path, monkeypatch):
     mock = MockH100()
     for name in ("known_machine", "run_all"):
         monkeypatch.setattr(Runner, name, getattr(mock, name))
-    (tmp_path / "ce.py").touch()
+    (tmp_path / "ce.py").write_text("def run(logits, target): ...")
     (tmp_path / "forge.toml").write_text(
         '[[nightly.gates]]\nop = "cross_entropy"\ncandidate = "ce.py"\nmin_speedup = 0'
     )
@@ -130,6 +131,9 @@ def test_a_baselines_sustained_reading_gives_a_warning_a_drift_and_a_frozen_targ
     assert h100.gate(**terms).workloads[0].drift is None
     with pytest.raises(RefusedError, match="no sustained reading of v128k"):
         h100.gate(**terms, frozen=True)
+    flags = {"file": str(tmp_path / "ce.py"), "workloads": ["v128k"], "regime": "sustained", "frozen": True}
+    with pytest.raises(RefusedError, match="no sustained reading of v128k"):
+        plan("cross_entropy", "gate", flags, Options(workspace=tmp_path))
 
     archived = msgspec.convert(CAPPED | {"ms": 1.1 * fastest(BASELINE.readings, "v128k", "train").anchor_ms}, Sustained)
     store.write(
