@@ -1,6 +1,6 @@
 """Time seven steps with forge and with four other timers, on one GPU, and print how they compare.
 
-It needs ncu, FlashAttention 3, Liger, fla and cuda-bench, and takes under ten minutes on an H100.
+It needs ncu, FlashAttention 3, Liger, fla and cuda-bench, and takes over ten minutes on an H100 with a slow host.
 """
 
 import argparse
@@ -20,7 +20,7 @@ from .records import Run
 from .steps import PLANTED, STEPS
 
 _WHOLE_TRIALS = 2
-# For each trial of forge's. Ten minutes leave room for only a few of most, which flatters their worst error.
+# For each trial of forge's. Most get only a few, to save time, which flatters their worst error.
 _PEER_TRIALS = {"do_bench": 1.0, "do_bench_cudagraph": 0.25, "torch.utils.benchmark": 0.1, "nvbench": 0.15}
 
 

@@ -35,8 +35,8 @@ def _forge_alone(run: Run) -> str:
             seconds = [
                 [each.sampling_s for each in gates],
                 [each.pipelined_s for each in run.select("forge", name, "whole")],
+                [each.sampling_s for each in strict],
             ]
-            seconds.append([each.sampling_s for each in strict])
             times = (f"{statistics.median(each):.2f} s" if any(each) else "–" for each in seconds)
             rows.append([name or "all", f"{held}/{len(own)}", _count(gates, "gate", "passed"), *times])
     headers = ["step", "intervals that hold 1", "passed at 0.98", "`busy` at 0.98", "then `pipelined`"]
