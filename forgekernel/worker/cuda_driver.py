@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+import os
 import uuid
 from typing import Any
 
@@ -9,10 +10,14 @@ _LIMIT_STACK_BYTES = 0
 _LIMIT_PERSISTING_L2_BYTES = 6
 _STREAM_ACCESS_POLICY_WINDOW = 1
 _IPC_LAZY_PEER_ACCESS = 1
+# The toolkit's stub of the library, and a sound driver that sees no device.
+_NO_GPU = (34, 100)
 
 
 class DriverError(OSError):
-    pass
+    def __init__(self, call: str, status: int) -> None:
+        super().__init__(f"{call} failed with CUDA error {status}")
+        self.status = status
 
 
 class _IpcHandle(ctypes.Structure):
@@ -26,11 +31,14 @@ def _library() -> ctypes.CDLL:
 
 def _call(name: str, *arguments: Any) -> None:
     if status := getattr(_library(), name)(*arguments):
-        raise DriverError(f"{name} failed with CUDA error {status}")
+        raise DriverError(name, status)
 
 
 def visible_gpus() -> list[tuple[str, str]]:
-    """The name and UUID of each GPU that CUDA_VISIBLE_DEVICES leaves, in the order in which torch numbers them."""
+    """The name and UUID of each GPU that CUDA_VISIBLE_DEVICES leaves, in the order in which torch numbers them.
+
+    A driver that is broken raises, unless every GPU is hidden.
+    """
     count, device = ctypes.c_int(), ctypes.c_int()
     name, identity = ctypes.create_string_buffer(256), ctypes.create_string_buffer(16)
     found = []
@@ -42,8 +50,11 @@ def visible_gpus() -> list[tuple[str, str]]:
             _call("cuDeviceGetName", name, len(name), device)
             _call("cuDeviceGetUuid", identity, device)
             found.append((name.value.decode(), f"GPU-{uuid.UUID(bytes=identity.raw)}"))
+    except DriverError as error:
+        if error.status not in _NO_GPU and os.environ.get("CUDA_VISIBLE_DEVICES") not in ("", "-1"):
+            raise
     except OSError:
-        pass
+        pass  # no driver is installed
     return found
 
 

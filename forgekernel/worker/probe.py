@@ -1,7 +1,6 @@
 """Describe this host and its libraries without importing any of them."""
 
 import contextlib
-import hashlib
 import importlib.machinery
 import importlib.util
 import json
@@ -11,7 +10,6 @@ from pathlib import Path
 
 from . import cuda_driver
 from .findings import Json
-from .nvml import Monitor
 
 
 def main(*packages: str) -> None:
@@ -19,7 +17,10 @@ def main(*packages: str) -> None:
 
 
 def describe(packages: list[str]) -> Json:
-    gpus = cuda_driver.visible_gpus()
+    try:
+        gpus, fault = cuda_driver.visible_gpus(), None
+    except cuda_driver.DriverError as error:
+        gpus, fault = [], str(error)
     name, gpu_uuid = gpus[0] if gpus else (None, None)
     torch_file = _origin("torch")
     build = torch_file.with_name("version.py") if torch_file else None
@@ -29,13 +30,20 @@ def describe(packages: list[str]) -> Json:
         "gpu": name,
         "gpu_uuid": gpu_uuid,
         "gpus": [{"name": model, "uuid": uuid} for model, uuid in gpus],
-        "driver": Monitor(gpu_uuid).driver(),
+        "driver": gpu_uuid and _driver(gpu_uuid),
+        "driver_fault": fault,
         "python": platform.python_version(),
         "torch": _assigned(build, "__version__"),
         "cuda": _assigned(build, "cuda"),
         "triton": _version("triton"),
         "packages": {package: _version(package) for package in packages},
     }
+
+
+def _driver(gpu_uuid: str) -> str | None:
+    from .nvml import Monitor  # slow to import, and only a GPU needs it
+
+    return Monitor(gpu_uuid).driver()
 
 
 def cpu_model() -> str:
@@ -71,7 +79,9 @@ def _version(package: str) -> str | None:
         return None
     if declared := _assigned(origin, "__version__") or _assigned(origin.with_name("version.py"), "__version__"):
         return declared
-    from importlib import metadata  # takes longer to import than all the rest of a probe
+    # These take longer to import than all the rest of a probe.
+    import hashlib
+    from importlib import metadata
 
     # Only metadata beside the module counts: another copy further down the path is not the one that is imported.
     site = origin.parent.parent if origin.stem == "__init__" else origin.parent

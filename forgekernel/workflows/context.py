@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 from forgekernel import durations, invocation, worker
 from forgekernel.archive.records import Environment
 from forgekernel.cards import Card, Device, Workload
-from forgekernel.errors import JobFailed, UsageError
+from forgekernel.errors import JobFailed, RefusedError, UsageError
 from forgekernel.limits import DEFAULT_TIMEOUT_S
 from forgekernel.submit import Job, Origin, Outcome, Progress, ShellJob, WorkerJob, open_backend
 from forgekernel.workflows import failures
@@ -122,7 +122,12 @@ class Context:
         if self._machine["torch"] is None:
             lack = f"The Python of the backend {self.backend.name} has no torch. Install torch 2.11 or later."
             raise UsageError(" ".join([lack, *self.machine_notes()]))
-        return self.card.select_workloads(names, has_gpu=self.has_gpu)
+        fault = self._machine["cuda"] and self._machine.get("driver_fault")
+        chosen = self.card.select_workloads(names, has_gpu=self.has_gpu or bool(fault))
+        if fault and chosen[0].device == "cuda":
+            # The CPU's workloads would pass in their place.
+            raise RefusedError(" ".join([failures.of_the_driver(fault), *self.machine_notes()]))
+        return chosen
 
     def absent(self, modules: Sequence[str]) -> list[str]:
         """Those that the backend's Python does not find, as far as that can be told without queueing a job."""

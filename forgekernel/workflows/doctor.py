@@ -14,6 +14,7 @@ from forgekernel.doctor.records import Diagnosis, Machine, Notice
 from forgekernel.doctor.rules import rulebook
 from forgekernel.errors import ForgeError, JobFailed, UsageError
 from forgekernel.limits import REFERENCE_LIMIT_S
+from forgekernel.workflows import failures
 from forgekernel.workflows.context import Options, require_positive
 from forgekernel.workflows.host import Host
 
@@ -48,6 +49,8 @@ def diagnose(
     examined = [dataclasses.replace(each, attempt=next(attempts)) if order else each for each, order in planned]
     machine = _machine(result, has_gpu)
     faults += cache_faults + _machine_faults(machine, result["torch"], max(limit_s, REFERENCE_LIMIT_S))
+    if probed.get("driver_fault"):
+        faults.append(Notice("driver", "problem", failures.of_the_driver(probed["driver_fault"])))
     evidence = Evidence(host.backend.name, machine, ncu_outcome(result["ncu"]), examined, limit_s, faults)
     urls = wheels_to_look_up(evidence, book)
     published = host.ask({"task": "locate", "urls": urls}, _SHORT_JOB_S)["published"] if urls else {}

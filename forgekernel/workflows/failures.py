@@ -22,6 +22,11 @@ def error_of(outcome: Outcome, backend: str) -> ForgeError:
     return JobFailed(message, retryable=outcome.retryable, kind=outcome.kind)
 
 
+def of_the_driver(fault: str) -> str:
+    remedy = "See what nvidia-smi says, or hide the GPU with an empty CUDA_VISIBLE_DEVICES to measure on the CPU."
+    return f"The GPU's driver does not work: {fault}. {remedy}"
+
+
 def result_of(outcome: Outcome, backend: str) -> dict[str, Any]:
     """The worker's result, unless the job or the worker failed."""
     if outcome.result is None:

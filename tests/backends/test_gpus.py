@@ -79,6 +79,19 @@ def test_a_baseline_of_another_model_is_not_used(local, driver):
     assert "hardware was Fake A, now Fake B" in error
 
 
+@pytest.mark.parametrize(("status", "visible", "code"), [(803, "0", 3), (803, "", 0), (100, "0", 0), (34, "0", 0)])
+def test_a_broken_driver_is_not_taken_for_a_machine_without_a_gpu(tmp_path, driver, status, visible, code):
+    (tmp_path / "torch").mkdir()
+    (tmp_path / "torch" / "__init__.py").touch()
+    (tmp_path / "torch" / "version.py").write_text("__version__ = '2.11.0'\ncuda = '13.0'\n")
+    env = driver | {"PYTHONPATH": f"{tmp_path}:{ROOT}", "FAKE_CUDA_ERROR": str(status), "CUDA_VISIBLE_DEVICES": visible}
+    done = forge(tmp_path, "rms_norm", "baseline", "--dry-run", expect=code, **env)
+    assert ("driver does not work: cuInit failed with CUDA error 803" in done.err) == bool(code)
+    if code:
+        report = forge(tmp_path, "doctor", "rms_norm", "--json", expect=1, **env).out
+        assert "cuInit failed with CUDA error 803" in report
+
+
 def test_a_foreign_process_is_avoided_or_waited_for_or_marked(local, driver):
     processes_on(0).write_text("1")
     assert seeing(local, driver, "0,1").baseline("echo 2 ms").json["runs"][0]["gpu_uuid"] == GPU[1]

@@ -5,6 +5,7 @@
 static int visible[3], count;
 
 int cuInit(unsigned flags) {
+    if (getenv("FAKE_CUDA_ERROR")) return atoi(getenv("FAKE_CUDA_ERROR"));
     const char *list = getenv("CUDA_VISIBLE_DEVICES");
     char *copy = strdup(list ? list : "0,1,2");
     count = 0;
