@@ -1,8 +1,14 @@
 import fcntl
 import shutil
+import signal
 
 import pytest
 from support import ROOT
+
+
+def pytest_configure():
+    """A shell's background job ignores SIGINT, and so would the commands that the tests interrupt."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_collection_modifyitems(items):
