@@ -8,14 +8,15 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from forgekernel import verdict
-from forgekernel.worker.stopping import PAIRS_PER_PLACEMENT, Comparison, Pair
+from forgekernel.worker.conductor.turns import FIRST_PAIRS, MOST_PAIRS, orders
+from forgekernel.worker.stopping import Comparison, Pair
 
 STEP_MS = 1.0
 PAIR_S = 0.02
 # Standard deviations: of a block's time, of the ratio's bias from one placement of buffers, and of its bias from the
-# two processes, which stays for a whole trial.
-BLOCK_NOISE = 0.001
-PLACEMENT_BIAS = 0.0008
+# two processes, which stays for a whole trial. The first two are those of GDN `t8k` on an H100.
+BLOCK_NOISE = 0.0014
+PLACEMENT_BIAS = 0.0015
 PROCESS_BIAS = 0.0004
 
 # The factor on a block's time, from the number of blocks before it and whether it is the candidate's.
@@ -89,14 +90,16 @@ def simulate(
     for _ in range(trials):
         disturbance, comparison = SCENES[scene](rng), Comparison("busy", min_speedup, **sampling)
         own_ms, estimate = STEP_MS / speedup * rng.lognormvariate(0, bias), None
+        stay, steps_ms, order = rng.randint(2, MOST_PAIRS), {}, orders([False, True], rng)
         while estimate is None:
-            if len(comparison.pairs) % PAIRS_PER_PLACEMENT == 0:
-                steps_ms = {False: STEP_MS, True: own_ms * rng.lognormvariate(0, PLACEMENT_BIAS)}
+            placement = (len(comparison.pairs) - FIRST_PAIRS) // stay
+            if placement not in steps_ms:
+                steps_ms[placement] = {False: STEP_MS, True: own_ms * rng.lognormvariate(0, PLACEMENT_BIAS)}
             times_ms = {
-                own: steps_ms[own] * disturbance(2 * len(comparison.pairs) + turn, own) * rng.lognormvariate(0, noise)
-                for turn, own in enumerate(rng.sample([False, True], 2))
+                own: steps_ms[placement][own] * disturbance(block, own) * rng.lognormvariate(0, noise)
+                for block, own in enumerate(next(order), 2 * len(comparison.pairs))
             }
-            estimate = comparison.add(Pair(times_ms[False], times_ms[True]), PAIR_S)
+            estimate = comparison.add(Pair(times_ms[False], times_ms[True], placement=placement), PAIR_S)
         interval = estimate.interval
         covered += interval.low <= speedup <= interval.high
         results.append(verdict.judge_speed(scene, "reference", interval, min_speedup, pairs=len(comparison.pairs)))

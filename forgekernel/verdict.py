@@ -14,10 +14,12 @@ ERROR_RATE = 0.05
 # Host times scatter by several percent from one process to the next.
 PIPELINED_ALLOWANCE = 0.08
 # For each regime: the numbers of pairs at which sampling may stop, and its seconds for one workload.
-REGIMES = {
+REGIMES: dict[str, tuple[tuple[int, ...], float]] = {
     "burst": ((12, 18, 27, 40, 60, 90, 135, 200, 300, 450, 675, 1000), 10.0),
     "sustained": ((4, 6, 9, 14), 30.0),
 }
+# A GPU's times scatter so little that a burst has one earlier look.
+_FIRST_ON_A_GPU = 8
 # Why an interval is as wide as it is, and the remedy.
 _CAUSES = {
     "noise": "The times scatter. Measure on a quieter machine, or move --min-speedup.",
@@ -40,9 +42,11 @@ def looks(counts: Sequence[int]) -> list[tuple[int, float]]:
     return [(count, float(stdtrit(kept(count) - 1, 1 - tail))) for count in counts]
 
 
-def sampling(regime: str) -> dict[str, Any]:
+def sampling(regime: str, device: str = "cuda") -> dict[str, Any]:
     """As the worker's `Comparison` takes it."""
     counts, budget_s = REGIMES[regime]
+    if (regime, device) == ("burst", "cuda"):
+        counts = _FIRST_ON_A_GPU, *counts
     return {"looks": looks(counts), "budget_s": budget_s}
 
 

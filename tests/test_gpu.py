@@ -105,6 +105,53 @@ def test_a_gate_is_inconclusive_while_another_process_loads_the_gpu(workspace):
     assert result["contended"] and "Another process was using the GPU" in result["reasons"][0]
 
 
+def test_peak_memory_leaves_out_the_inputs_that_stay(workspace, card):
+    text = (card / "card.toml").read_text().replace('["gate", "up"]', '["gate"]\nconstant = ["up"]')
+    (card / "card.toml").write_text(text)
+    readings = {each["phase"]: each for each in baseline(workspace, "swiglu", "--no-ncu")["readings"]}
+    # silu's result and the product.
+    assert readings["fwd"]["peak_memory_bytes"] == 2 * 8192 * 4096 * 2
+
+
+FAILS_ON_ANOTHER_STREAM = """
+import torch
+def run(gate, up):
+    if torch.cuda.current_stream() != torch.cuda.default_stream():
+        raise RuntimeError("only the default stream")
+    return torch.nn.functional.silu(gate) * up
+"""
+
+
+def test_a_fault_before_the_capture_is_an_error_and_no_missing_window(workspace, card):
+    (workspace / "picky.py").write_text(FAILS_ON_ANOTHER_STREAM)
+    result = forge(workspace, "swiglu", "check", "picky.py", "--json", gpu=True, expect=1).json
+    assert result["verdict"] == "error" and "only the default stream" in result["reasons"][0]
+
+
+MOVE_SCRIPT = """
+import torch
+from forgekernel.worker.devices import Gpu
+gpu = Gpu()
+def allocations_of_a_block():
+    before = torch.cuda.memory_stats()["num_device_alloc"]
+    with gpu.aside():
+        inputs = [torch.ones(size, device="cuda") for size in (10, 200_000, 1 << 20, 1 << 24)]
+    outputs = [each + 1 for each in inputs]
+    return torch.cuda.memory_stats()["num_device_alloc"] - before
+first, reserved = allocations_of_a_block(), torch.cuda.memory_reserved()
+gpu.move_buffers()
+freed = torch.cuda.memory_stats()["num_device_free"]
+print(first, freed, allocations_of_a_block(), torch.cuda.memory_reserved() - reserved)
+"""
+
+
+def test_moved_buffers_are_given_back_and_ready_before_the_next_block():
+    done = subprocess.run([sys.executable, "-c", MOVE_SCRIPT], env=environment(), capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    first, freed, later, grown_bytes = map(int, done.stdout.split())
+    assert freed > first > 0 and (later, grown_bytes) == (0, 0)
+
+
 TIMER_SCRIPT = """
 import torch, forgekernel
 x = torch.randn(1 << 22, device="cuda")

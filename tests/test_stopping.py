@@ -1,8 +1,10 @@
 """The stopping rule, on seeded simulated pairs."""
 
 import contextlib
+import itertools
 import math
 import os
+import random
 import subprocess
 import sys
 import time
@@ -13,6 +15,7 @@ from benchmarks.stopping_rule import SCENES, simulate
 from forgekernel import verdict
 from forgekernel.worker import stopping
 from forgekernel.worker.conductor.cores import on_one_core
+from forgekernel.worker.conductor.turns import orders
 from forgekernel.worker.stats import trend
 from forgekernel.worker.stopping import Comparison, Pair
 
@@ -38,24 +41,29 @@ def test_the_error_rate_holds_over_every_look_where_noise_dwarfs_the_allowance()
 
 
 def test_a_sure_verdict_stops_at_the_first_look():
-    assert (rates := simulate("steady", 0.97, 0.98, TRIALS)).failed == 1 and rates.median_pairs == 12
+    assert (rates := simulate("steady", 0.97, 0.98, TRIALS)).failed == 1 and rates.median_pairs == 8
 
 
-def test_the_simulation_catches_a_rule_that_is_blind_to_trends_or_to_the_process(monkeypatch):
+def test_the_simulation_catches_a_rule_that_is_blind_to_trends_placements_or_the_process(monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(stopping, "trend", lambda *_: 0.0)
         assert simulate("one_sided_warm_up", 1.0, 0.98, 100).directed > 0.2
+    with monkeypatch.context() as patch:
+        patch.setattr(stopping, "_UNSEEN_PLACEMENTS", 0.0)
+        assert simulate("steady", 1.0, 0.98, TRIALS, noise=0.0001).covered < 0.97
     monkeypatch.setattr("benchmarks.stopping_rule.PLACEMENT_BIAS", 0.0)
+    monkeypatch.setattr(stopping, "_UNSEEN_PLACEMENTS", 0.0)
     assert simulate("steady", 1.0, 0.98, TRIALS, noise=0.0001).covered > 0.97
     monkeypatch.setattr(stopping, "placement_allowance", lambda *_: 0.0)
     assert simulate("steady", 1.0, 0.98, TRIALS, noise=0.0001).covered < 0.7
 
 
-def compare(pair_at, window="busy", threshold=0.98, last_at=math.inf):
-    comparison, estimate = Comparison(window, threshold, **verdict.sampling("burst")), None
+def compare(pair_at, window="busy", threshold=0.98, last_at=math.inf, stay=1, spread=0.0):
+    sampling = verdict.sampling("burst", "cpu" if window == "call" else "cuda")
+    comparison, estimate = Comparison(window, threshold, **sampling, spread=spread), None
     while estimate is None:
         count = len(comparison.pairs)
-        estimate = comparison.add(pair_at(count), 0.04, last=count + 1 >= last_at)
+        estimate = comparison.add(pair_at(count)._replace(placement=count // stay), 0.04, last=count + 1 >= last_at)
     return estimate, len(comparison.pairs)
 
 
@@ -72,11 +80,11 @@ def test_a_ratio_that_never_rests_is_inconclusive_and_says_so():
 
 
 def test_sampling_ends_once_only_the_allowance_is_in_the_way():
-    estimate, pairs = compare(lambda count: Pair(0.9805, 1.0))
+    estimate, pairs = compare(lambda count: Pair(0.9801, 1.0))
     assert (pairs, estimate.limit, estimate.interval.settles(0.98)) == (12, "allowance", False)
 
 
-@pytest.mark.parametrize(("last_at", "pairs"), [(1, 12), (15, 15)])
+@pytest.mark.parametrize(("last_at", "pairs"), [(1, 8), (15, 15)])
 def test_a_deadline_gets_an_interval_as_soon_as_there_is_one(last_at, pairs):
     assert compare(lambda count: Pair(1.0, 1 + 0.3 * (-1) ** count), last_at=last_at)[1] == pairs
 
@@ -98,7 +106,7 @@ def test_waiting_for_a_core_neither_passes_nor_fails_a_kernel(pair):
 def test_another_process_on_the_gpu_neither_passes_nor_fails_a_kernel(candidate_ms):
     estimate, pairs = compare(lambda count: Pair(1.0, candidate_ms, delay_ms=2.4 * (count % 6 == 0)))
     result = verdict.judge_speed("w", "ref", estimate.interval, 0.98, estimate.limit)
-    assert (pairs, result.verdict) == (12, "inconclusive") and "Another process was using the GPU" in result.sentence
+    assert (pairs, result.verdict) == (8, "inconclusive") and "Another process was using the GPU" in result.sentence
 
 
 def test_one_stray_delay_costs_no_verdict():
@@ -107,11 +115,35 @@ def test_one_stray_delay_costs_no_verdict():
 
 
 def test_pairs_that_share_a_placement_of_buffers_count_as_one():
-    def width(candidates_ms):
-        interval = compare(lambda count: Pair(1.0, candidates_ms[count]), threshold=0.5, last_at=12)[0].interval
+    def width(stay):
+        interval = compare(lambda count: Pair(1.0, [0.99, 1.02, 0.99][count // 4]), last_at=12, stay=stay)[0].interval
         return math.log(interval.high / interval.low)
 
-    assert width([0.99] * 4 + [1.02] * 4 + [0.99] * 4) > 1.9 * width([0.99, 1.02, 0.99] * 4)
+    assert width(stay=4) > 1.9 * width(stay=1)
+
+
+def test_two_placements_that_agree_do_not_resolve_a_quarter_of_a_percent():
+    assert compare(lambda count: Pair(1.0, 1.0), threshold=0.9975, stay=6)[1] == 27
+    assert compare(lambda count: Pair(1.0, 1.0), threshold=0.9975, stay=2)[1] == 8
+
+
+def test_chance_errors_add_in_quadrature_and_a_bias_in_full():
+    def high(spread):
+        return compare(lambda count: Pair(1.0, 1.0), last_at=8, spread=spread)[0].interval.high
+
+    assert (high(0.0), high(0.01)) == pytest.approx((1 + math.hypot(0.001, 0.001), 1.001 * 1.011), abs=1e-6)
+
+
+def test_wide_scatter_on_a_gpu_is_watched_for_longer_although_the_verdict_is_sure():
+    def pairs(window):
+        return compare(lambda count: Pair(2.0, 1 + 0.05 * (count % 4 in (0, 3))), window)[1]
+
+    assert (pairs("call"), pairs("busy")) == (12, 40)
+
+
+def test_each_order_of_the_sides_is_followed_by_its_reverse():
+    taken = ["".join(each) for each in itertools.islice(orders("ab", random.Random(0)), 40)]
+    assert set(zip(taken[::2], taken[1::2], strict=True)) == {("ab", "ba"), ("ba", "ab")}
 
 
 @contextlib.contextmanager

@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import itertools
+import random
 import time
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -10,7 +11,7 @@ from typing import Any
 import torch
 
 from . import cuda_driver
-from .findings import Finding
+from .findings import Finding, Json
 
 # All bits set is a NaN in every floating-point format.
 _POISON = 0xFF
@@ -20,6 +21,9 @@ _CYCLES_PER_MS = 2_000_000
 # about 500 GB a second; this leaves room for slower cards.
 WIPED_BYTES_PER_S = 200e9
 _NEARLY_EMPTY = 0.75
+# The largest tensor that torch's allocator cuts from a small segment.
+_SMALL_BYTES = 1 << 20
+_dice = random.SystemRandom()
 
 
 class Cpu:
@@ -52,7 +56,8 @@ class Cpu:
         finally:
             mallopt(_M_PERTURB, 0)
 
-    def peak_memory_bytes(self, prepare: Callable[[], Callable[[], Any]]) -> int:
+    def peak_memory_bytes(self, prepare: Callable[[], Callable[[], Any]], constant_bytes: int = 0) -> int:
+        """Only what the step allocates, so the inputs that stay need no allowing for."""
         step = prepare()
         with torch.autograd.profiler.profile(profile_memory=True, use_kineto=True) as profiler:
             step()
@@ -69,16 +74,15 @@ class Gpu:
     name = "cuda"
 
     def __init__(self) -> None:
-        properties = torch.cuda.get_device_properties(torch.cuda.current_device())
+        self._index = torch.cuda.current_device()
+        properties = torch.cuda.get_device_properties(self._index)
         self.cache_bytes: int = properties.L2_cache_size
         self.budget_bytes: int = properties.total_memory // 10
         self.capture_stream = torch.cuda.Stream()
         self._home = torch.cuda.current_stream()
         # Streams come from pools by priority, so this is none that an implementation gets by default.
         self._own = torch.cuda.Stream(priority=-1)
-        self._sweep = torch.zeros(self.cache_bytes, dtype=torch.float32, device="cuda")
-        # A tensor of its own would keep a segment of the allocator, and so every small tensor, in one place for good.
-        self._marker = self._sweep.view(torch.int16)[:1]
+        self._allocate_sweep()
         self._persistence = cuda_driver.persisting_l2(self._home.cuda_stream)
         self._own_bytes = torch.cuda.memory_allocated()
         self._freed_bytes = _freed_bytes()
@@ -86,8 +90,13 @@ class Gpu:
             self.flush_l2()
             self.mark()
 
+    def _allocate_sweep(self) -> None:
+        self._sweep = torch.zeros(self.cache_bytes, dtype=torch.float32, device="cuda")
+        # A tensor of its own would keep a segment of the allocator, and so every small tensor, in one place for good.
+        self._marker = self._sweep.view(torch.int16)[:1]
+
     def synchronize(self) -> None:
-        torch.cuda.synchronize()
+        torch.cuda.synchronize(self._index)
 
     def flush_l2(self) -> None:
         """Read four times the L2's size. A write would leave dirty lines, and the step would pay to evict them."""
@@ -107,10 +116,23 @@ class Gpu:
         self.settle()
 
     def move_buffers(self) -> None:
-        """Give back the allocator's memory, and the driver's for spilled registers, whose place moves a time too."""
+        """Give back the allocator's free memory, the sweep, and the driver's for spilled registers, and take it anew.
+
+        Left to the next block, the driver's allocations would slow its steps by up to 2%.
+        """
         self.synchronize()
+        streams = {stream.cuda_stream: stream for stream in (self._home, self._own)}
+        free = [each for each in _segments() if not each["active_size"] and each["stream"] in streams]
+        del self._sweep, self._marker
         cuda_driver.renew_local_memory()
         self.release()
+        self._allocate_sweep()
+        held = []
+        for segment in _dice.sample(free, len(free)):
+            size_bytes = _SMALL_BYTES if segment["segment_type"] == "small" else segment["total_size"]
+            with torch.cuda.stream(streams[segment["stream"]]):
+                for _ in range(segment["total_size"] // size_bytes):
+                    held.append(torch.empty(size_bytes, dtype=torch.uint8, device="cuda"))
 
     def settle(self) -> None:
         """Wait until the GPU is idle, and the driver has wiped whatever this process has given back to it."""
@@ -137,9 +159,7 @@ class Gpu:
     def poisoned(self) -> Iterator[None]:
         """Fill every free block of torch's allocator, which is what the next allocations are cut from."""
         with self.aside():
-            for segment in torch.cuda.memory_snapshot():
-                if any(segment["segment_pool_id"]):
-                    continue  # a graph's private pool, whose free blocks are in use on replay
+            for segment in _segments():
                 address = segment["address"]
                 for block in segment["blocks"]:
                     if block["state"] == "inactive":
@@ -147,9 +167,9 @@ class Gpu:
                     address += block["size"]
         yield
 
-    def peak_memory_bytes(self, prepare: Callable[[], Callable[[], Any]]) -> int:
-        """All that the implementation holds at the step's peak, workspaces from earlier calls included."""
-        held_bytes = torch.cuda.memory_allocated() - self._own_bytes
+    def peak_memory_bytes(self, prepare: Callable[[], Callable[[], Any]], constant_bytes: int = 0) -> int:
+        """All that is held at the step's peak, with workspaces from earlier calls, less the inputs that stay."""
+        held_bytes = torch.cuda.memory_allocated() - self._own_bytes - constant_bytes
         step = prepare()
         before_bytes = torch.cuda.memory_allocated()
         torch.cuda.reset_peak_memory_stats()
@@ -162,6 +182,11 @@ class Gpu:
             raise Finding("rejected", "It returned with another stream current. Use `with torch.cuda.stream(...)`.")
         if cuda_driver.persisting_l2(self._home.cuda_stream) not in (self._persistence, None):
             raise Finding("rejected", "It keeps data in L2 by persistence. Every step starts from a cold L2.")
+
+
+def _segments() -> list[Json]:
+    """The allocator's, except a graph's private pool, whose free blocks are in use on replay."""
+    return [segment for segment in torch.cuda.memory_snapshot() if not any(segment["segment_pool_id"])]
 
 
 def _freed_bytes() -> int:

@@ -19,6 +19,15 @@ class Interval(NamedTuple):
         """Whether the whole interval lies on one side of `threshold`."""
         return self.low >= threshold or self.high < threshold
 
+    def widened(self, factor: float) -> "Interval":
+        """For a bias that may be as large as `factor`."""
+        return Interval(self.low / factor, self.estimate, self.high * factor)
+
+    def with_independent(self, factor: float) -> "Interval":
+        """For a second random error, whose own interval reaches `factor`. The two add in quadrature."""
+        down, up = (math.hypot(math.log(end / self.estimate), math.log(factor)) for end in (self.low, self.high))
+        return Interval(self.estimate / math.exp(down), self.estimate, self.estimate * math.exp(up))
+
 
 def kept(count: int) -> int:
     """How many of `count` samples remain when a fifth is trimmed from each end."""

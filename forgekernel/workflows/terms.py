@@ -80,7 +80,7 @@ class Terms:
             "targets": targets,
             "min_speedup": min_speedup,
             "min_pipelined_speedup": min_speedup * (1 - verdict.PIPELINED_ALLOWANCE),
-            "sampling": verdict.sampling("burst"),
+            "sampling": verdict.sampling("burst", selected[0].device),
             "sustained_sampling": verdict.sampling("sustained") if "sustained" in regimes else None,
         }
         return Terms(selected, phase, min_speedup, frozen, baselines, notes, request)

@@ -1,6 +1,5 @@
 """Blocks of the sustained regime, with the clocks and the energy that NVML saw during them."""
 
-import statistics
 from collections.abc import Sequence
 
 from ..findings import Json
@@ -22,9 +21,8 @@ def block(session: Session, side: Side, seeds: list[int], phase: str) -> Json:
 
 def summary(blocks: Sequence[Json]) -> Json:
     """The block whose time is the median, as records hold it."""
-    (time_ms,) = statistics.median_low(each["times_ms"] for each in blocks)
-    typical = next(each for each in blocks if each["times_ms"] == [time_ms])
-    load, clocks = typical["load"], typical["clocks"]
+    typical = sorted(blocks, key=lambda each: each["times_ms"])[(len(blocks) - 1) // 2]
+    (time_ms,), load, clocks = typical["times_ms"], typical["load"], typical["clocks"]
     # The card's whole draw, idle moments included, is shared between the steps and forge's copies by their GPU time.
     joules = clocks["power_w"] * time_ms / 1000 / load if clocks and clocks["power_w"] and load else None
     return {"ms": time_ms, "joules": joules, "load": load, "clocks": clocks}

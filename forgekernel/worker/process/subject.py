@@ -216,9 +216,9 @@ class Subject:
 
     def peak_memory(self, seed: int, phase: str) -> int:
         self._held, self._parcel = [], {}
-        peak_bytes = self.device.peak_memory_bytes(lambda: self._step(self._prepare([seed], phase)[0]))
-        # A GPU's count takes in all that the process holds, and so the inputs that stay.
-        return peak_bytes - (self.cases.constant_bytes if isinstance(self.device, Gpu) else 0)
+        return self.device.peak_memory_bytes(
+            lambda: self._step(self._prepare([seed], phase)[0]), self.cases.constant_bytes
+        )
 
     def pack(self, index: int) -> Json:
         """Choose a held step for the judge: its results, and the inputs that it had to leave alone."""
