@@ -21,6 +21,7 @@ from .side_by_side import callables, tables, with_forge
 from .side_by_side.steps import STEPS
 
 _SLOWDOWN = 0.04
+_SAMPLING_S = 1.0
 _STEPS = [step for step in STEPS if step.is_long and step.phase == "train"]
 
 
@@ -70,6 +71,7 @@ def main() -> None:
         pools = with_forge.start_pools(_STEPS, Path(folder), stack)
         for pool in pools.values():
             pool.attach()
+            pool.session.request["sampling"]["budget_s"] = _SAMPLING_S
         for step in _STEPS:
             plant = callables.size_plant(_SLOWDOWN, pools[step.op].open(step))
             candidates = [
@@ -79,7 +81,7 @@ def main() -> None:
             for scene, disturbance in scenes.items():
                 with disturbance():
                     for candidate, truth, right in candidates * trials:
-                        trial = pools[step.op].trial("whole", candidate)
+                        trial = pools[step.op].whole(candidate)
                         print(scene, trial)
                         assert trial.interval is not None
                         held[scene] += trial.interval[0] <= truth <= trial.interval[1]

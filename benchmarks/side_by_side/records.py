@@ -36,7 +36,7 @@ class Run(msgspec.Struct):
 
     @property
     def timers(self) -> list[str]:
-        return list(dict.fromkeys(trial.timer for trial in self.trials))
+        return sorted(dict.fromkeys(trial.timer for trial in self.trials), key=lambda timer: timer != "forge")
 
     def select(self, timer: str, step: str | None, *kinds: str) -> list[Trial]:
         return [

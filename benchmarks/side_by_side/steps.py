@@ -64,7 +64,7 @@ STEPS = (
     Step("RMSNorm fwd", "rms_norm", "h4k", "liger", "fwd", is_long=False),
     Step("GDN t256", "gated_delta_rule", "t256", "fla", "train", is_long=False),
     Step("FA3 fwd", "attention", "mha-4k", "fa3", "fwd"),
-    Step("GDN t8k", "gated_delta_rule", "t8k", "fla", "train"),
     Step("FA3 train", "attention", "mha-4k", "fa3", "train"),
+    Step("GDN t8k", "gated_delta_rule", "t8k", "fla", "train"),
     Step("Liger CE", "cross_entropy", "v248k", "liger", "train"),
 )

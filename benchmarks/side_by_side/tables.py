@@ -56,7 +56,7 @@ def render(run: Run) -> str:
     efforts = []
     for timer in run.timers:
         timed = run.select(timer, None, "timed")
-        count = len(run.select(timer, STEPS[0].name, "timed"))
+        count = len(run.select(timer, timed[0].step, "timed"))
         efforts.append(f"{timer} {count} of {statistics.median(each.sampling_s for each in timed):.2f} s")
     parts = [
         f"{run.hardware}, in {run.seconds:.0f} s. Trials of a step against itself: {', '.join(efforts)}.",

@@ -6,24 +6,25 @@ import itertools
 import statistics
 import subprocess
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 
 from forgekernel.worker import nsight_command
 from forgekernel.worker.windows.timeline import is_marker
 
-from .steps import STEPS
+from .steps import STEPS, Step
 
 _METRIC = "gpu__time_duration.sum"
 _REPEATS = 3
 
 
-def start(report: Path) -> subprocess.Popen[bytes]:
+def start(steps: Sequence[Step], report: Path) -> subprocess.Popen[bytes]:
     """It imports and warms the steps, and then waits for `summed_ms`."""
-    command = nsight_command.build([_METRIC], report, [sys.executable, "-m", __name__])
+    command = nsight_command.build([_METRIC], report, [sys.executable, "-m", __name__, *(step.name for step in steps)])
     return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=sys.stderr)
 
 
-def summed_ms(ncu: subprocess.Popen[bytes], report: Path) -> dict[str, float]:
+def summed_ms(steps: Sequence[Step], ncu: subprocess.Popen[bytes], report: Path) -> dict[str, float]:
     ncu.communicate()
     assert ncu.returncode == 0, report.read_text()
     text = report.read_text()
@@ -34,11 +35,11 @@ def summed_ms(ncu: subprocess.Popen[bytes], report: Path) -> dict[str, float]:
         for marker, group in itertools.groupby(launches, lambda launch: is_marker(launch["Kernel Name"]))
         if not marker
     ]
-    assert len(sums_ms) == _REPEATS * len(STEPS), sums_ms
-    return {step.name: statistics.median(sums_ms[place :: len(STEPS)]) for place, step in enumerate(STEPS)}
+    assert len(sums_ms) == _REPEATS * len(steps), sums_ms
+    return {step.name: statistics.median(sums_ms[place :: len(steps)]) for place, step in enumerate(steps)}
 
 
-def _profiled() -> None:
+def _profiled(steps: Sequence[Step]) -> None:
     import torch
 
     from forgekernel.worker.devices import Gpu
@@ -46,11 +47,11 @@ def _profiled() -> None:
     from .callables import on_new_buffers
 
     gpu = Gpu()
-    for step in STEPS:
+    for step in steps:
         on_new_buffers(step)
     gpu.release()
     sys.stdin.read()
-    for step in STEPS * _REPEATS:
+    for step in [*steps] * _REPEATS:
         run = on_new_buffers(step)
         # ncu saves all mapped memory around each kernel.
         gpu.release()
@@ -63,4 +64,4 @@ def _profiled() -> None:
 
 
 if __name__ == "__main__":
-    _profiled()
+    _profiled([step for step in STEPS if step.name in sys.argv[1:]])

@@ -3,7 +3,7 @@
 import json
 import random
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -17,11 +17,11 @@ from forgekernel.worker.windows import Unmeasurable, graph
 
 from .callables import on_new_buffers
 from .records import Trial
-from .steps import SAMPLING_S, STEPS, STRICT, Step
+from .steps import SAMPLING_S, STRICT, Step
 
 _SIDE_S = SAMPLING_S / 2
 _WARM_UP_MS = 25
-_NVBENCH_LIMIT_S = 1.0
+_NVBENCH_LIMIT_S = 0.5
 # As in nvbench's own PyTorch example. At its default it waits whenever the power cap takes a quarter off the clock.
 _NVBENCH_THROTTLE = 0.25
 _dice = random.Random(0)
@@ -44,8 +44,8 @@ def _torch_timer(run: Callable[[], Any]) -> float:
 _TIMERS = {"do_bench": _do_bench, "do_bench_cudagraph": _do_bench_cudagraph, "torch.utils.benchmark": _torch_timer}
 
 
-def warm() -> None:
-    for step in STEPS:
+def warm(steps: Sequence[Step]) -> None:
+    for step in steps:
         on_new_buffers(step)
     torch.cuda.empty_cache()
 
@@ -75,9 +75,9 @@ def _trials(timer: str, step: Step, measured: dict[str, tuple[float, float]]) ->
     return trials
 
 
-def run_timer(timer: str, count: int, planted: dict[str, Implementation]) -> list[Trial]:
+def run_timer(timer: str, steps: Sequence[Step], count: int, planted: dict[str, Implementation]) -> list[Trial]:
     gpu, trials = Gpu(), []
-    for step in STEPS:
+    for step in steps:
         for _ in range(0 if timer == "do_bench_cudagraph" and _syncs(step) else count):
             gpu.release()
             runs, measured = {side: on_new_buffers(step, each) for side, each in _sides(step, planted)}, {}
@@ -91,12 +91,12 @@ def run_timer(timer: str, count: int, planted: dict[str, Implementation]) -> lis
     return trials
 
 
-def run_nvbench(count: int, planted: dict[str, Implementation], folder: Path) -> list[Trial]:
+def run_nvbench(steps: Sequence[Step], count: int, planted: dict[str, Implementation], folder: Path) -> list[Trial]:
     """It can run only once in a process."""
     import cuda.bench
 
-    gpu, syncs = Gpu(), {step: _syncs(step) for step in STEPS}
-    plan = [(step, number, *side) for step in STEPS for number in range(count) for side in _sides(step, planted)]
+    gpu, syncs = Gpu(), {step: _syncs(step) for step in steps}
+    plan = [(step, number, *side) for step in steps for number in range(count) for side in _sides(step, planted)]
 
     def execute(state: Any, run: Callable[[], Any], sync: bool) -> None:
         gpu.settle()
