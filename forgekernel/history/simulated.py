@@ -12,6 +12,7 @@ from typing import Literal
 
 from forgekernel.archive.records import Clocks, Reading
 from forgekernel.history.records import SCHEMA_VERSION, Point, SeriesKey, Setting
+from forgekernel.worker.stopping import placement_allowance
 
 HARDWARE = "Simulated H100"
 FIRST_NIGHT = datetime.datetime(2025, 1, 1, 2, tzinfo=datetime.UTC)
@@ -79,8 +80,8 @@ class SimulatedSeries:
         candidate_ms = self._time_ms * machine * self._factor("step", night) * self._factor("drift", night) * error
         reference_ms = self._time_ms * self._speedup * machine * self._factor("reference", night)
         speedup = reference_ms / candidate_ms
-        # As a gate widens it: the allowance for placement, and a little for sampling.
-        margin = 1.003 + 0.00025 / self._time_ms
+        # About as wide as a nightly's: the allowance, that for its few placements, and the scatter of its pairs.
+        margin = 1 + math.hypot(placement_allowance("busy", self._time_ms), 0.0012, 1.5 * self._error)
         created = FIRST_NIGHT + datetime.timedelta(days=night, minutes=job)
         run = f"{created:%Y%m%d}-020000-simulated"
         clocks = Clocks(1980.0, 2619.0, 410.0, [])
