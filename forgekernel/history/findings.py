@@ -89,7 +89,7 @@ def _onset(track: Track, good: int, level: float, loss: float) -> Shift:
         red -= 1
     # Cut off at the two levels, so that no odd night attracts the change point.
     top = max(middle(track.cost[red : red + 3]), level)
-    first = max(0, min(good, red - 10))
+    first = max(min(good, red - 10), _past_earlier_losses(track, good, red, level + loss / 2))
     values = np.clip(track.cost[first : min(red + 3, last + 1)], level - track.noise, top + track.noise) / track.noise
     at = change_points(values)[0] if len(values) > 2 else 1
     edits = [night for night in range(max(at - 2, 1), min(at + 3, len(values))) if _edited(track, first + night)]
@@ -99,6 +99,14 @@ def _onset(track: Track, good: int, level: float, loss: float) -> Shift:
         return Shift("step", first + at, first + at, loss)
     # A line from the level crosses half of its height half way.
     return Shift("drift", max(first, min(2 * (first + at) - red, red - 1)), last, loss)
+
+
+def _past_earlier_losses(track: Track, good: int, red: int, slow: float) -> int:
+    """The night after the last that was red, or `slow` before the level was reached. A mended loss is not to blame."""
+    for night in reversed(range(red - 1)):
+        if track.nights[night][-1].red == "slower" or (night < good and track.cost[night] > slow):
+            return night + 1
+    return 0
 
 
 def _edited(track: Track, night: int) -> bool:

@@ -201,3 +201,26 @@ def test_daytime_gates_and_other_hardware_are_series_of_their_own():
     trends = analyse(points)
     assert sorted(len(each.points) for each in trends.series) == [1, 1, 1, 1, 5]
     assert trends.findings == []
+
+
+@pytest.mark.parametrize(
+    ("from_night", "accepted"),
+    [
+        ({2: {"own": 1.5}, 4: {"own": 1 / 1.5}}, None),
+        ({2: {"own": 1.5}, 4: {"own": 1 / 1.5}}, 2),
+        ({0: {"own": 1.5}, 4: {"own": 1 / 1.5}}, None),
+    ],
+    ids=["red and mended", "accepted and mended", "slow at first"],
+)
+def test_a_new_slowdown_is_not_blamed_on_one_that_was_mended(from_night, accepted):
+    edits = {night: change | {"source_hash": str(night)} for night, change in (from_night | {6: {"own": 1.5}}).items()}
+    made, points, acceptances = Altered(edits), [], []
+    for night in range(7):
+        jobs = [made.measure(night, job) for job in range(3)]
+        red = "slower" if decide(points, acceptances, jobs, 100) == "slower" else None
+        points += [replace(each, red=red) for each in jobs]
+        if night == accepted:
+            acceptances.append(Acceptance(id="a", created=jobs[0].created, key=made.key, run=jobs[0].run, reason="why"))
+    (finding,) = analyse(points, acceptances).findings
+    assert finding.since == jobs[0].created
+    assert [(each.before, each.after) for each in finding.differences if each.what == "source_hash"] == [("4", "6")]
