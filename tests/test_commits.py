@@ -66,6 +66,8 @@ def test_against_a_commit_its_own_helpers_run_and_the_tree_is_left_alone(repo):
     repo.write({"src/mylib/tuning.py": "WASTE = 30"})
     status = repo.git("status", "--porcelain", "src", "kernels")
     result = repo.forge("gate", "kernels/k.py", "--against", "HEAD", expect=1)
+    (series,) = repo.forge("history", expect=0)["series"]
+    assert series["key"]["candidate"] == f"kernels/k.py against {result['workloads'][0]['reference']}"
     assert (result["verdict"], result["workloads"][0]["reference"]) == ("slower", first[:10])
     assert result["speedup"] < 0.7
     assert repo.git("status", "--porcelain", "src", "kernels") == status

@@ -22,7 +22,7 @@ class SeriesKey(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, g
 
     op: str
     source: Source
-    # The file, from the workspace's root; a bench command; or the name of a reference.
+    # The file, from the workspace's root, and `against NAME` if it met itself; a bench command; or a reference's name.
     candidate: str
     workload: str
     # A digest of the workload in card.toml, and for a baseline of op.py too. None for a bench script.

@@ -52,7 +52,7 @@ def gate(
         if frozen:
             bias = "Compared with the archive alone, whose fastest-of-N time is biased in the reference's favour."
             result = replace(result, notes=[*result.notes, bias])
-    return record_gate(context, result, implementation, frozen=frozen)
+    return record_gate(context, result, implementation, frozen=frozen, rival=rival.name if rival else None)
 
 
 def with_ncu_lines(context: Context, candidate: Implementation, terms: Terms, trial: Trial, result: Result) -> Result:

@@ -82,13 +82,16 @@ def points_of(context: Context, result: Result, run: str, definitions: dict[str,
     return points
 
 
-def record_gate(context: Context, result: Result, candidate: Implementation | str, *, frozen: bool) -> Result:
-    """`candidate` is a file, or a bench command."""
+def record_gate(
+    context: Context, result: Result, candidate: Implementation | str, *, frozen: bool, rival: str | None = None
+) -> Result:
+    """`candidate` is a file, or a bench command. Speed-ups over a `rival` make a series of their own."""
     if isinstance(candidate, str):
         label, definitions = candidate, {}
     else:
         card, label = context.card, label_of(candidate, context.workspace.root)
         definitions = {each.name: card.outline(card.workloads[each.name]) for each in result.workloads}
+    label += f" against {rival}" if rival else ""
     points = points_of(context, result, str(result.job), definitions, source="gate", candidate=label)
     if frozen:
         # The archive's time is another yardstick than the live reference, and says nothing of this machine.
