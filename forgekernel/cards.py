@@ -171,7 +171,7 @@ class Card:
         raise UsageError(f"{self.op} has no phase {phase!r}. Choose from: {', '.join(self.phases)}.")
 
     def require_workloads(self, names: Sequence[str]) -> None:
-        for name in _listed(names):
+        for name in typed_files.listed(names):
             if name not in self.workloads:
                 raise UsageError(f"{self.op} has no workload {name!r}. {typed_files.suggestion(name, self.workloads)}")
 
@@ -196,7 +196,7 @@ class Card:
         return chosen
 
     def select_references(self, names: Sequence[str]) -> dict[str, Reference]:
-        for name in _listed(names):
+        for name in typed_files.listed(names):
             if name not in self.references:
                 raise UsageError(
                     f"{self.op} has no reference {name!r}. {typed_files.suggestion(name, self.references)}"
@@ -239,12 +239,6 @@ class Card:
         keys += ["overwritable", "overwritable_upstream"]
         trusted = self.references[self.file.trusted].implementation
         return {key: getattr(self.file, key) for key in keys} | {"op_file": str(self.op_file), "trusted": trusted}
-
-
-def _listed(names: Sequence[str]) -> Sequence[str]:
-    if isinstance(names, str) and names:
-        raise UsageError(f"Give a list of names, such as [{names!r}], and not a string.")
-    return names
 
 
 def _applies(check: CheckTable, workload: Workload) -> bool:

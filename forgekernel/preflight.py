@@ -1,9 +1,11 @@
 """Faults that show in a card's or a candidate's source, without running it. What cannot be told from there passes."""
 
 import ast
+import contextlib
 import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 from forgekernel.cards import NEEDS, Card, Implementation, Workload
 from forgekernel.errors import UsageError
@@ -82,17 +84,35 @@ def check_card(card: Card, workloads: Sequence[Workload]) -> None:
     check_implementation(card, card.references[card.file.trusted].implementation)
 
 
+def _wrong_arguments(card: Card, module: _Module, name: str) -> str | None:
+    arguments = module.arguments(name, "Define it, or name one as FILE:FUNCTION.")
+    inputs = _Module(card.op_file).arguments("oracle", NEEDS)
+    if (
+        arguments
+        and inputs
+        and (fault := _misfit(arguments, _required(inputs), None if inputs.kwarg else _accepted(inputs)))
+    ):
+        order = ", ".join(each.arg for each in (*inputs.args, *inputs.kwonlyargs))
+        return f"{module.file}: `{name}` {fault}. The inputs of {card.op} are passed by keyword: {order}."
+    return None
+
+
+def with_hint(card: Card, implementation: Implementation, outcome: dict[str, Any]) -> dict[str, Any]:
+    """A trial's outcome, with the right names if it crashed on wrong ones. Python's own error does not give them."""
+    if (finding := outcome["finding"]) and finding["verdict"] == "error":
+        # The worker has told of a file that cannot be loaded.
+        with contextlib.suppress(UsageError):
+            if hint := _wrong_arguments(card, _Module(Path(implementation.file)), implementation.function):
+                return outcome | {"finding": finding | {"reasons": [*finding["reasons"], hint]}}
+    return outcome
+
+
 def check_implementation(card: Card, implementation: Implementation) -> list[str]:
     """Returns the modules that it and its neighbours import from outside the standard library."""
     file, name = Path(implementation.file), implementation.function
     module = _Module(file)
-    arguments = module.arguments(name, "Define it, or name one as FILE:FUNCTION.")
-    inputs = _Module(card.op_file).arguments("oracle", NEEDS)
-    if arguments and inputs:
-        fault = _misfit(arguments, _required(inputs), None if inputs.kwarg else _accepted(inputs))
-        if fault:
-            order = ", ".join(each.arg for each in (*inputs.args, *inputs.kwonlyargs))
-            raise UsageError(f"{file}: `{name}` {fault}. The inputs of {card.op} are passed by keyword: {order}.")
+    if fault := _wrong_arguments(card, module, name):
+        raise UsageError(fault)
     modules, outside = {file: module}, set()
     libraries, waiting = {"torch", *(each.table.package for each in card.references.values())}, [module]
     while waiting:

@@ -7,7 +7,7 @@ import json
 import math
 import re
 import tomllib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -27,6 +27,12 @@ WIDE_MARKS = (
     (codecs.BOM_UTF16_LE, "utf-16"),
     (codecs.BOM_UTF16_BE, "utf-16"),
 )
+
+
+def listed(names: Sequence[str]) -> Sequence[str]:
+    if isinstance(names, str) and names:
+        raise UsageError(f"Give a list of names, such as [{names!r}], and not a string.")
+    return names
 
 
 def suggestion(word: str, known: Iterable[str]) -> str:

@@ -1,5 +1,7 @@
 """Which code runs as an implementation, and which files a job depends on."""
 
+import re
+
 import pytest
 from support import forge
 
@@ -69,3 +71,12 @@ def test_a_library_inside_a_namespace_package_is_found(tmp_path, monkeypatch):
 def test_wrong_argument_names_are_told_the_right_ones(workspace, card):
     (workspace / "kernel.py").write_text("def run(x, y): ...")
     assert "passed by keyword: gate, up" in forge(workspace, "swiglu", "check", "kernel.py", expect=4).out
+    watched = forge(workspace, "swiglu", "watch", "kernel.py", "--attempts", 1).out
+    assert "passed by keyword: gate, up" in watched
+    assert re.search(r"^1  [0-9a-f]{12}  error", watched, re.MULTILINE)
+
+
+def test_a_missing_function_is_told_once(workspace, card):
+    (workspace / "kernel.py").write_text("def other(gate, up): ...")
+    reasons = forge(workspace, "swiglu", "check", "kernel.py", "--json", expect=4).json["reasons"]
+    assert " ".join(reasons).count("has no function `run`") == 1

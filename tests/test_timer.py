@@ -1,6 +1,8 @@
 import shlex
 import sys
 
+import pytest
+import torch
 from support import forge
 
 import forgekernel
@@ -29,3 +31,10 @@ def test_ref_cmd_reads_what_the_timer_prints(workspace):
     command = shlex.join([sys.executable, "-c", script])
     record = forge(workspace, "demo", "baseline", "--ref-cmd", command, "--repeat", 1, "--json", expect=0).json
     assert record["ms"] == float((workspace / "ms").read_text())
+
+
+def test_a_tensor_s_device_is_taken_and_an_absent_gpu_is_refused(monkeypatch):
+    assert forgekernel.time_step(lambda: None, device=torch.ones(1).device, quiet=True).ms_device is None
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    with pytest.raises(ValueError, match="no CUDA GPU"):
+        forgekernel.time_step(lambda: None, device="cuda")

@@ -51,7 +51,11 @@ class _Operators(click.Group):
             formatter.write_text(", ".join(Workspace.find().operator_names()))
 
 
-@click.group(cls=_Operators, subcommand_metavar="OP COMMAND [ARGS]...", context_settings={"show_default": True})
+@click.group(
+    cls=_Operators,
+    subcommand_metavar="OP COMMAND [ARGS]...",
+    context_settings={"show_default": True, "help_option_names": ["--help", "-h"]},
+)
 @click.version_option(package_name="forgekernel-bench")
 def forge() -> None:
     """Is this training kernel correct, and faster than the best library?

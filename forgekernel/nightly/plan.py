@@ -14,6 +14,7 @@ from forgekernel.errors import UsageError
 from forgekernel.history.store import identity
 from forgekernel.nightly.records import GateRun
 from forgekernel.submit.listing import with_neighbours
+from forgekernel.typed_files import listed
 from forgekernel.workspace import NightlyGate, Workspace
 
 
@@ -40,7 +41,7 @@ def entries_of(workspace: Workspace, backend: str, ops: Sequence[str]) -> list[E
     if gates := config.nightly.gates:
         entries = [_listed(workspace, each, backend, backends) for each in gates if each.op in ops or not ops]
     else:
-        names = dict.fromkeys(ops or workspace.operator_names())
+        names = dict.fromkeys(listed(ops) or workspace.operator_names())
         entries = [entry for name in names for entry in _references(workspace, name, backend)]
     if not entries:
         raise UsageError(f"There is nothing to run for {', '.join(ops)}. Add a [[nightly.gates]] table to forge.toml.")

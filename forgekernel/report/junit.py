@@ -58,7 +58,8 @@ def _add_outcome(case: Element, status: str, lines: Sequence[str]) -> None:
 def _add_gate(suite: Element, gate: GateRun, name: str, night: Night) -> None:
     case = SubElement(suite, "testcase", classname=visible(gate.op), name=visible(name), time=f"{gate.seconds:.3f}")
     if gate.status != "passed":
-        reasons = [each.sentence for each in red_findings(gate, night.findings)] + gate.reasons
+        reasons = [each.sentence for each in red_findings(gate, night.findings)]
+        reasons += [each for each in gate.reasons if not any(each in said for said in reasons)]
         if gate.status == "pending":
             reasons.append(f"It did not finish: the run's status is {night.status}.")
         _add_outcome(case, gate.status, [*reasons, *filter(None, [gate.traceback])])

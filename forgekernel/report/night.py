@@ -45,6 +45,8 @@ def print_night(night: Night, folder: str) -> None:
                 "dim" if gate.status == "skipped" else None,
             )
     print_notes(out, night.notes)
+    if night.gates and all(each.is_reference for each in night.gates):
+        print_notes(out, ["Only references were measured. List your kernels under [[nightly.gates]] in forge.toml."])
     if any(each.device == "cpu" for gate in night.gates for each in gate.results):
         say(out, "Times on the CPU say nothing of a GPU.", "dim")
     resumed = " (resumed)" if night.resumed else ""

@@ -116,9 +116,10 @@ def _history_headline(findings: Sequence[Finding], latest: Sequence[Point]) -> H
         return _red_headline(red)
     if not latest:
         return Headline("plain", "Empty", None, "History has no results yet")
-    if not any(each.key.source == "nightly" for each in latest):
+    if not (nights := [each.created[:10] for each in latest if each.key.source == "nightly"]):
         return Headline("plain", "No nightly", None, "History has gates or baselines, and no night to judge")
-    return Headline("good", "Green", None, "No confirmed regression stands")
+    # A night that measured nothing leaves no record.
+    return Headline("good", "Green", None, f"No confirmed regression stood when last measured, on {max(nights)}")
 
 
 def _answer(

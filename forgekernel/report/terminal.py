@@ -47,7 +47,7 @@ def print_table(out: Console, headers: Sequence[str], rows: Sequence[Sequence[st
 
 def table_of(out: Console, headers: Sequence[str], rows: Sequence[Sequence[str]], *, labels: int) -> Table:
     """The first `labels` columns are text and the rest are figures. A column with no figure at all is left out."""
-    shown = [index for index in range(len(headers)) if any(row[index] != "–" for row in rows)]
+    shown = [index for index in range(len(headers)) if any(row[index] not in ("–", "") for row in rows)]
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, collapse_padding=True)
     for index in shown:
         table.add_column(headers[index], justify="left" if index < labels else "right", overflow="fold")

@@ -50,7 +50,8 @@ class JobFailure(Exception):
 
 
 def job_failure(who: str, finding: Finding) -> JobFailure:
-    message, of_card = f"{who} failed. {finding}\n{finding.traceback}".strip(), finding.verdict == "card"
+    what = "did not finish" if isinstance(finding, Hung) else "failed"
+    message, of_card = f"{who} {what}. {finding}\n{finding.traceback}".strip(), finding.verdict == "card"
     return JobFailure(message, retryable=not (of_card or isinstance(finding, Hung)), of_card=of_card)
 
 

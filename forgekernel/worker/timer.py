@@ -39,11 +39,22 @@ class Timing:
         return json.dumps(asdict(self))
 
 
+def _kind_of(device: str | torch.device | None) -> str | None:
+    kind = device.type if isinstance(device, torch.device) else device
+    if kind not in (None, "cuda", "cpu"):
+        raise ValueError(f'device must be "cuda" or "cpu", not {device!r}')
+    if kind == "cuda" and not torch.cuda.is_available():
+        raise ValueError('torch finds no CUDA GPU here. Leave `device` out, or give "cpu"')
+    if isinstance(device, torch.device) and kind == "cuda" and device.index not in (None, torch.cuda.current_device()):
+        raise ValueError(f"{device} is not the current GPU. Call time_step inside `with torch.cuda.device(...)`")
+    return kind
+
+
 def time_step(
     step: Callable[..., Any],
     *,
     setup: Callable[[], tuple[Any, ...]] = tuple,
-    device: str | None = None,
+    device: str | torch.device | None = None,
     steps: int = 10,
     flops: float | None = None,
     capture: bool = True,
@@ -57,8 +68,7 @@ def time_step(
     """
     if steps < 1:
         raise ValueError(f"steps must be 1 or more, not {steps}")
-    if device not in (None, "cuda", "cpu"):
-        raise ValueError(f'device must be "cuda" or "cpu", not {device!r}')
+    device = _kind_of(device)
     for _ in range(_WARM_UP_STEPS):
         if isinstance(arguments := setup(), torch.Tensor):
             raise ValueError("setup must return a tuple of the step's arguments, such as `(x.clone(),)`")

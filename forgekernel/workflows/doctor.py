@@ -14,6 +14,7 @@ from forgekernel.doctor.records import Diagnosis, Machine, Notice
 from forgekernel.doctor.rules import rulebook
 from forgekernel.errors import ForgeError, JobFailed, UsageError
 from forgekernel.limits import REFERENCE_LIMIT_S
+from forgekernel.typed_files import listed
 from forgekernel.workflows import failures
 from forgekernel.workflows.context import Options, require_positive
 from forgekernel.workflows.host import Host
@@ -58,7 +59,9 @@ def diagnose(
 
 
 def _cards(host: Host, ops: Sequence[str]) -> tuple[list[Card], list[Notice]]:
-    operators = [host.workspace.operator(name) for name in dict.fromkeys(ops or host.workspace.operator_names())]
+    operators = [
+        host.workspace.operator(name) for name in dict.fromkeys(listed(ops) or host.workspace.operator_names())
+    ]
     cards, faults = [], []
     for operator in operators:
         if operator.card_folder:

@@ -60,7 +60,7 @@ def load(workspace: Workspace, op: str | None, workloads: Sequence[str] = ()) ->
     stored = store.read(folder, [each for each in ops if op in (None, each)])
     if workloads and stored.points:
         known = sorted({each.key.workload for each in stored.points})
-        for name in workloads:
+        for name in typed_files.listed(workloads):
             if name not in known:
                 raise UsageError(f"History has no workload {name!r}. {typed_files.suggestion(name, known)}")
         stored.points = [each for each in stored.points if each.key.workload in workloads]

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 
 from msgspec.structs import asdict, replace
 
+from forgekernel import preflight
 from forgekernel.archive.records import fastest
 from forgekernel.cards import Implementation
 from forgekernel.errors import ForgeError, NoMeasurementError, WrongReferenceError
@@ -122,7 +123,7 @@ class Gate:
 
     def add(self, run: GateRun, wanted: Standing, outcome: Outcome) -> GateRun:
         context, terms = self.context, self._narrowed(wanted)
-        answer = context.result_of(outcome)
+        answer = preflight.with_hint(context.card, self._implementation, context.result_of(outcome))
         trial = trial_from(context, answer, run.candidate, terms.workloads, terms.phase, answer["seed"], outcome.job_id)
         # What is wrong is so in every regime.
         regimes = wanted.regimes if trial.result.passed else run.regimes[:1]

@@ -9,7 +9,6 @@ import msgspec
 
 from forgekernel import preflight
 from forgekernel.cards import Implementation, Workload
-from forgekernel.errors import UsageError
 from forgekernel.results import Check, Result, TensorError, WorkloadResult
 from forgekernel.workflows.context import Context, Options, new_seed
 from forgekernel.workflows.readings import reading_from, reading_notes
@@ -53,12 +52,7 @@ def run_trial(
     implementation = Implementation.at(candidate, Path.cwd())
     request = trial_request(context, workloads, phase, seed) | {"candidate": implementation} | extra
     job, outcome = context.run_worker("trial", workloads, Path(implementation.file).name, **request)
-    if outcome["finding"] and outcome["finding"]["verdict"] == "error":
-        # What a dry run would have said often names the cause better than the exception does.
-        try:
-            preflight.check_implementation(context.card, implementation)
-        except UsageError as fault:
-            outcome["finding"]["reasons"].append(str(fault))
+    outcome = preflight.with_hint(context.card, implementation, outcome)
     return trial_from(context, outcome, candidate, workloads, phase, seed, job)
 
 

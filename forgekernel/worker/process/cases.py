@@ -103,6 +103,11 @@ class Cases:
         leaves = {f"grad_{name}": case.inputs[name] for name in self.card["differentiable"]}
         upstream = [gradient.to(root.dtype) for gradient, root in zip(case.upstream, roots, strict=True)]
         gradients = torch.autograd.grad(roots, list(leaves.values()), upstream, allow_unused=True)
+        for name, gradient in zip(self.card["differentiable"], gradients, strict=True):
+            if gradient is None:
+                raise Finding(
+                    "incorrect", f"grad_{name} is None: {name} is detached, or the backward returns none for it."
+                )
         return {name: self._plain(name, gradient) for name, gradient in zip(leaves, gradients, strict=True)}
 
     def forward(self, function: Callable[..., Any], case: Case) -> Tensors:
