@@ -124,7 +124,7 @@ def run(gate, up):
 
 def test_a_fault_before_the_capture_is_an_error_and_no_missing_window(workspace, card):
     (workspace / "picky.py").write_text(FAILS_ON_ANOTHER_STREAM)
-    result = forge(workspace, "swiglu", "check", "picky.py", "--json", gpu=True, expect=1).json
+    result = forge(workspace, "swiglu", "check", "picky.py", "--json", gpu=True, expect=4).json
     assert result["verdict"] == "error" and "only the default stream" in result["reasons"][0]
 
 
