@@ -58,6 +58,13 @@ def test_the_simulation_catches_a_rule_that_is_blind_to_trends_placements_or_the
     assert simulate("steady", 1.0, 0.98, TRIALS, noise=0.0001).covered < 0.7
 
 
+def test_the_interval_covers_the_processes_of_a_step_of_many_short_kernels(monkeypatch):
+    """As measured of GDN `t256` on an H100."""
+    monkeypatch.setattr("benchmarks.stopping_rule.STEP_MS", 0.054)
+    rates = simulate("steady", 1.0, 0.98, 1000, noise=0.003, bias=0.0028)
+    assert rates.covered >= 0.98 and rates.passed >= 0.99
+
+
 def compare(pair_at, window="busy", threshold=0.98, last_at=math.inf, stay=1, spread=0.0):
     sampling = verdict.sampling("burst", "cpu" if window == "call" else "cuda")
     comparison, estimate = Comparison(window, threshold, **sampling, spread=spread), None

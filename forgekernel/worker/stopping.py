@@ -59,7 +59,8 @@ class Estimate(NamedTuple):
 def placement_allowance(window: str, time_ms: float) -> float:
     """The bias between two processes that run the same code, which new buffers do not remove."""
     if window == "busy":
-        return max(0.001, 0.00055 / math.sqrt(time_ms))
+        # The middle term is for a step of many short kernels: on an H100, 54 µs of them differ by up to 0.4%.
+        return max(0.001, min(0.005, 0.0003 / time_ms), 0.00055 / math.sqrt(time_ms))
     return {"sustained": 0.005, "call": 0.01, "pipelined": 0.0}[window]
 
 
