@@ -1,5 +1,7 @@
 """`forge <op> baseline`."""
 
+import importlib
+import threading
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -74,6 +76,9 @@ def baseline(op: str, /, **flags: Any) -> int:
 def _show(op: str, flags: dict[str, Any]) -> int:
     from forgekernel.workflows.lookup import in_force
 
+    if not flags["as_json"]:
+        # It loads while another process describes the machine, which takes about as long.
+        threading.Thread(target=importlib.import_module, args=["rich.console"]).start()
     entries = forgekernel.list_baselines(
         op, workloads=flags["workloads"], options=forgekernel.Options(backend=flags["backend"])
     )
