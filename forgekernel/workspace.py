@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -105,6 +106,10 @@ class Workspace:
     def operator_names(self) -> list[str]:
         folders = (folder for parent in (self.root / "operators", BUNDLED) for folder in parent.glob("[!._]*"))
         return sorted({folder.name for folder in folders if folder.is_dir()})
+
+    def operators(self, names: Sequence[str]) -> list[Operator]:
+        """Each of `names` once, or all if there are none."""
+        return [self.operator(name) for name in dict.fromkeys(typed_files.listed(names) or self.operator_names())]
 
     def operator(self, name: str) -> Operator:
         if name not in (names := self.operator_names()):

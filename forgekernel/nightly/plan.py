@@ -14,7 +14,6 @@ from forgekernel.errors import UsageError
 from forgekernel.history.store import identity
 from forgekernel.nightly.records import GateRun
 from forgekernel.submit.listing import with_neighbours
-from forgekernel.typed_files import listed
 from forgekernel.workspace import NightlyGate, Workspace
 
 
@@ -36,13 +35,11 @@ def entries_of(workspace: Workspace, backend: str, ops: Sequence[str]) -> list[E
     config = workspace.config()
     backends = list(dict.fromkeys(["local", *config.backends]))
     _require_backend(backend, backends)
-    for op in ops:
-        workspace.operator(op)
+    operators = workspace.operators(ops)
     if gates := config.nightly.gates:
         entries = [_listed(workspace, each, backend, backends) for each in gates if each.op in ops or not ops]
     else:
-        names = dict.fromkeys(listed(ops) or workspace.operator_names())
-        entries = [entry for name in names for entry in _references(workspace, name, backend)]
+        entries = [entry for each in operators for entry in _references(workspace, each.name, backend)]
     if not entries:
         raise UsageError(f"There is nothing to run for {', '.join(ops)}. Add a [[nightly.gates]] table to forge.toml.")
     return entries

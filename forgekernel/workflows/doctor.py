@@ -14,7 +14,6 @@ from forgekernel.doctor.records import Diagnosis, Machine, Notice
 from forgekernel.doctor.rules import rulebook
 from forgekernel.errors import ForgeError, JobFailed, UsageError
 from forgekernel.limits import REFERENCE_LIMIT_S
-from forgekernel.typed_files import listed
 from forgekernel.workflows import failures
 from forgekernel.workflows.context import Options, require_positive
 from forgekernel.workflows.host import Host
@@ -59,11 +58,8 @@ def diagnose(
 
 
 def _cards(host: Host, ops: Sequence[str]) -> tuple[list[Card], list[Notice]]:
-    operators = [
-        host.workspace.operator(name) for name in dict.fromkeys(listed(ops) or host.workspace.operator_names())
-    ]
     cards, faults = [], []
-    for operator in operators:
+    for operator in host.workspace.operators(ops):
         if operator.card_folder:
             try:
                 cards.append(Card(operator))

@@ -7,7 +7,6 @@ from typing import Any
 from forgekernel import typed_files
 from forgekernel.cards import Card, Workload
 from forgekernel.errors import UsageError
-from forgekernel.typed_files import listed
 from forgekernel.workflows.warmup_records import Group, Skipped
 from forgekernel.workspace import Workspace
 
@@ -24,8 +23,7 @@ class Plan:
 
 def cards(workspace: Workspace, ops: Sequence[str], workloads: Sequence[str], references: Sequence[str]) -> list[Card]:
     """A name of a workload or a reference applies to each card that has it, and one must."""
-    operators = [workspace.operator(name) for name in dict.fromkeys(listed(ops) or workspace.operator_names())]
-    found = [Card(operator) for operator in operators if ops or operator.card_folder]
+    found = [Card(operator) for operator in workspace.operators(ops) if ops or operator.card_folder]
     for kind, names, known in (
         ("workload", workloads, {name for card in found for name in card.workloads}),
         ("reference", references, {name for card in found for name in card.references}),
