@@ -1,13 +1,9 @@
 """A whole gate of FlashAttention 3 on `mha-4k`, beside a bare script that imports it and runs one step."""
 
 import argparse
-import os
-import statistics
-import subprocess
-import sys
-import tempfile
-import time
 from pathlib import Path
+
+from .whole_commands import compare
 
 CANDIDATE = Path(__file__).resolve().parents[1] / "operators" / "attention" / "references" / "fa3.py"
 GATE = ["attention", "gate", str(CANDIDATE), "--workload", "mha-4k"]
@@ -25,18 +21,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--samples", type=int, default=3, help="of each, after one that warms the caches (default: 3)")
     samples = parser.parse_args().samples
-    commands = {"bare script": ["-c", BARE], "forge " + " ".join(GATE[:2]): ["-m", "forgekernel", *GATE]}
-    times_s: dict[str, list[float]] = {name: [] for name in commands}
-    with tempfile.TemporaryDirectory() as workspace:
-        env = os.environ | {"PYTHONDONTWRITEBYTECODE": ""}
-        for _ in range(1 + samples):
-            for name, command in commands.items():
-                start = time.perf_counter()
-                subprocess.run([sys.executable, *command], cwd=workspace, env=env, stdout=sys.stderr, check=True)
-                times_s[name].append(time.perf_counter() - start)
-    medians_s = {name: statistics.median(each[1:]) for name, each in times_s.items()}
-    for name, median_s in medians_s.items():
-        print(f"{name:25} {median_s:5.1f} s  {median_s / medians_s['bare script']:.1f}×")
+    compare({"bare script": ["-c", BARE], "forge " + " ".join(GATE[:2]): ["-m", "forgekernel", *GATE]}, samples)
 
 
 if __name__ == "__main__":
