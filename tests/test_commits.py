@@ -115,6 +115,14 @@ def test_bisect_skips_a_broken_commit_and_names_the_slow_one(repo):
     assert "GOOD does not pass either" in repo.forge("bisect", wrong, "HEAD", "kernels/k.py", expect=3)["error"]
 
 
+def test_bisect_tells_a_commit_with_wrong_argument_names_the_right_ones(repo):
+    good = repo.commit("WASTE = 0")
+    repo.write({"kernels/k.py": KERNEL.replace("gate", "first")})
+    bad = repo.commit("WASTE = 0")
+    repo.write({"kernels/k.py": KERNEL})
+    assert "passed by keyword: gate, up" in repo.forge("bisect", good, bad, "kernels/k.py", expect=4)["error"]
+
+
 def test_the_two_sides_of_one_commit_do_not_share_a_checkout(repo, monkeypatch):
     monkeypatch.setattr(invocation, "_current", invocation.Invocation(["swiglu", "bisect"]))
     repo.commit("WASTE = 0")

@@ -122,7 +122,8 @@ class _Bench:
             job, outcome = context.run_worker(
                 "trial", terms.workloads, commit.short, candidate=implementation, **request
             )
-        trial = trial_from(context, outcome, commit.short, terms.workloads, terms.phase, seed, job)
+            kernel = Implementation(implementation["file"], implementation["function"])
+            trial = trial_from(context, outcome, kernel, commit.short, terms.workloads, terms.phase, seed, job)
         return terms.judge(trial, self._regime)
 
 

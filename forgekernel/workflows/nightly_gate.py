@@ -6,7 +6,6 @@ from collections.abc import Mapping, Sequence
 
 from msgspec.structs import asdict, replace
 
-from forgekernel import preflight
 from forgekernel.archive.records import fastest
 from forgekernel.cards import Implementation
 from forgekernel.errors import ForgeError, NoMeasurementError, WrongReferenceError
@@ -123,15 +122,15 @@ class Gate:
 
     def add(self, run: GateRun, wanted: Standing, outcome: Outcome) -> GateRun:
         context, terms = self.context, self._narrowed(wanted)
-        answer = preflight.with_hint(context.card, self._implementation, context.result_of(outcome))
-        trial = trial_from(context, answer, run.candidate, terms.workloads, terms.phase, answer["seed"], outcome.job_id)
+        answer, kernel, job = context.result_of(outcome), self._implementation, outcome.job_id
+        trial = trial_from(context, answer, kernel, run.candidate, terms.workloads, terms.phase, answer["seed"], job)
         # What is wrong is so in every regime.
         regimes = wanted.regimes if trial.result.passed else run.regimes[:1]
         results = [terms.judge(trial, regime) for regime in regimes]
         if run.min_speedup is None:
             results = [_without_threshold(each) for each in results]
         if trial.result.passed and not run.is_reference and regimes[0] == run.regimes[0]:
-            results[0] = with_ncu_lines(context, self._implementation, terms, trial, results[0])
+            results[0] = with_ncu_lines(context, kernel, terms, trial, results[0])
         naming = {"source": "nightly", "candidate": self._label, "is_reference": run.is_reference}
         backend = run.backend if self._entry.pinned else None
         points = [

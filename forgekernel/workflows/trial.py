@@ -52,8 +52,7 @@ def run_trial(
     implementation = Implementation.at(candidate, Path.cwd())
     request = trial_request(context, workloads, phase, seed) | {"candidate": implementation} | extra
     job, outcome = context.run_worker("trial", workloads, Path(implementation.file).name, **request)
-    outcome = preflight.with_hint(context.card, implementation, outcome)
-    return trial_from(context, outcome, candidate, workloads, phase, seed, job)
+    return trial_from(context, outcome, implementation, candidate, workloads, phase, seed, job)
 
 
 def trial_request(context: Context, workloads: Sequence[Workload], phase: str, seed: int) -> dict[str, Any]:
@@ -63,12 +62,15 @@ def trial_request(context: Context, workloads: Sequence[Workload], phase: str, s
 def trial_from(
     context: Context,
     outcome: dict[str, Any],
+    implementation: Implementation,
     candidate: Path | str,
     workloads: Sequence[Workload],
     phase: str,
     seed: int,
     job: str,
 ) -> Trial:
+    """`candidate` is the name that the result gives the implementation."""
+    outcome = preflight.with_hint(context.card, implementation, outcome)
     environment = context.environment(workloads[0].device)
     checks = msgspec.convert(outcome["checks"], list[Check])
     common: dict[str, Any] = {

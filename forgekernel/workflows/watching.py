@@ -11,7 +11,6 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from forgekernel import preflight
 from forgekernel.attempts.records import Attempt, Sources, Watch, is_new_best, next_to_confirm
 from forgekernel.attempts.saves import Save, Saves
 from forgekernel.attempts.store import AttemptStore
@@ -148,8 +147,8 @@ class _Loop:
         }
 
     def _result(self, order: _Order, outcome: dict[str, Any], job: str) -> Result:
-        terms, outcome = self._terms, preflight.with_hint(self._context.card, self._candidate, outcome)
-        trial = trial_from(self._context, outcome, self.state.candidate, terms.workloads, terms.phase, order.seed, job)
+        terms, name = self._terms, self.state.candidate
+        trial = trial_from(self._context, outcome, self._candidate, name, terms.workloads, terms.phase, order.seed, job)
         return terms.judge(trial)
 
     def _record(self, order: _Order, answer: dict[str, Any], job: str) -> None:
