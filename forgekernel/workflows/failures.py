@@ -11,10 +11,14 @@ _REMEDIES = {
 }
 
 
-def error_of(outcome: Outcome, backend: str) -> ForgeError:
+def message_of(outcome: Outcome) -> str:
     tries = f", and has been sent {outcome.attempts} times" if outcome.attempts > 1 else ""
     remedy = _REMEDIES.get(outcome.kind or "", "")
-    message = f"The job {outcome.failure}{tries}. {remedy}".rstrip() + f"\n{outcome.stderr_tail}".rstrip()
+    return f"The job {outcome.failure}{tries}. {remedy}".rstrip() + f"\n{outcome.stderr_tail}".rstrip()
+
+
+def error_of(outcome: Outcome, backend: str) -> ForgeError:
+    message = message_of(outcome)
     if outcome.kind == "misconfigured":
         return UsageError(f"The backend {backend}: {message[0].lower()}{message[1:]}")
     if outcome.kind == "other_machine":

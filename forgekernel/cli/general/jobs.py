@@ -107,6 +107,7 @@ def collect(context: click.Context, /, job: str, as_json: bool) -> int:
 def _collect_alone(job: str, as_json: bool) -> int:
     """The program that would have made a verdict of a job from Python is gone, so its result is given as it is."""
     from forgekernel.report.progress import progress_display
+    from forgekernel.workflows.failures import message_of
     from forgekernel.workflows.jobs import await_job
 
     try:
@@ -115,7 +116,7 @@ def _collect_alone(job: str, as_json: bool) -> int:
     except KeyboardInterrupt:
         return INTERRUPTED
     if outcome.failure:
-        raise JobFailed(f"The job {outcome.failure}.\n{outcome.stderr_tail}".strip(), kind=outcome.kind)
+        raise JobFailed(message_of(outcome), kind=outcome.kind)
     stdout = b"".join(each.stdout for each in outcome.parts.values() or [outcome]).decode(errors="replace")
     if as_json or outcome.result is not None:
         print_json({"job": outcome.job_id, "origin": outcome.origin, "result": outcome.result, "stdout": stdout})
