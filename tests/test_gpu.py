@@ -156,7 +156,7 @@ TIMER_SCRIPT = """
 import torch, forgekernel
 x = torch.randn(1 << 22, device="cuda")
 forgekernel.time_step(lambda own: own.mul_(2).sin(), setup=lambda: (x.clone(),), flops=1e6)
-forgekernel.time_step(lambda: x.sum().item())
+forgekernel.time_step(lambda: x.sum().item(), device=x.device)
 forgekernel.time_step(lambda: x.cos() is None)
 def escapes():
     middle = torch.empty_like(x)
