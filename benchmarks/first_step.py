@@ -48,7 +48,7 @@ def main(card: dict[str, Any], implementation: dict[str, str], workload: dict[st
 
     from forgekernel.worker.process.loader import load_implementation, load_module
 
-    op, run = load_module(card["op_file"]), load_implementation(implementation)
+    op, run = load_module(card["op_file"]), load_implementation(implementation, card)
     imported = time.perf_counter()
 
     timed: list[str] = []

@@ -27,7 +27,7 @@ def _cases(step: Step) -> Cases:
 
 @functools.cache
 def _function(step: Step, implementation: Implementation) -> Callable[..., Any]:
-    return load_implementation(msgspec.to_builtins(implementation))
+    return load_implementation(msgspec.to_builtins(implementation), step.card.for_worker())
 
 
 def on_new_buffers(step: Step, implementation: Implementation | None = None) -> Callable[[], Any]:

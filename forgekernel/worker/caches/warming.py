@@ -48,7 +48,8 @@ class _Group:
         order, steps = self._order, []
         with self._attempt("import"):
             self._prepare()
-            op, function = load_module(order["card"]["op_file"]), load_implementation(order["implementation"])
+            op = load_module(order["card"]["op_file"])
+            function = load_implementation(order["implementation"], order["card"])
             steps = [(workload, phase) for workload in order["workloads"] for phase in order["phases"]]
         for workload, phase in steps:
             step = f"{workload['name']} {phase}"

@@ -40,7 +40,7 @@ class Judge:
         self.op = load_module(card["op_file"])
         if absent := [name for name in ("make_inputs", "oracle", "flops", "bytes_moved") if not hasattr(self.op, name)]:
             raise ValueError(f"op.py does not define {', '.join(absent)}")
-        self._trusted = load_implementation(card["trusted"])
+        self._trusted = load_implementation(card["trusted"], card)
         self._answers: _Answers | None = None
         # Answers that a watch will ask for again after every save.
         self._kept: dict[tuple[int, str], _Answers] = {}

@@ -14,13 +14,11 @@ from .elsewhen import Elsewhen
 from .sources import Sources
 
 _numbers = itertools.count()
-_folders: set[Path] = set()
 
 
 def load_module(file: str, sources: Sources | None = None) -> ModuleType:
     # Neighbouring files can be imported. They come last, so that they hide no installed package.
     sys.path.append(str(Path(file).parent))
-    _folders.add(Path(file).parent)
     # The file's own name is no good: a reference called `torch.py` or `fla.py` would replace the library.
     name = f"forge_loaded_{next(_numbers)}"
     loader = (sources or Sources(Path(file))).loader(name, file)
@@ -31,21 +29,22 @@ def load_module(file: str, sources: Sources | None = None) -> ModuleType:
     return module
 
 
-def _put_before_the_card(folder: Path) -> None:
+def _put_before_the_card(folder: Path, card_folder: Path) -> None:
     """The card was loaded first, so its helpers would stand in for an implementation's of the same names."""
-    for card_folder in _folders - {folder}:
-        sys.path[:] = [*(entry for entry in sys.path if entry != str(card_folder)), str(folder), str(card_folder)]
-        for name, module in list(sys.modules.items()):
-            top, file = name.partition(".")[0], getattr(module, "__dict__", {}).get("__file__")
-            of_the_card = isinstance(file, str) and file.startswith((f"{card_folder / top}.", f"{card_folder / top}/"))
-            if of_the_card and ((folder / f"{top}.py").is_file() or (folder / top).is_dir()):
-                del sys.modules[name]
+    card = str(card_folder)
+    sys.path[:] = [*(entry for entry in sys.path if entry != card), str(folder), card]
+    for name, module in list(sys.modules.items()):
+        top, file = name.partition(".")[0], getattr(module, "__dict__", {}).get("__file__")
+        of_the_card = isinstance(file, str) and file.startswith((f"{card}/{top}.", f"{card}/{top}/"))
+        if of_the_card and ((folder / f"{top}.py").is_file() or (folder / top).is_dir()):
+            del sys.modules[name]
 
 
-def load_implementation(implementation: Json) -> Callable[..., Any]:
+def load_implementation(implementation: Json, card: Json) -> Callable[..., Any]:
     file, name = implementation["file"], implementation["function"]
     root = None
-    _put_before_the_card(Path(file).parent)
+    if (folder := Path(file).parent) != (card_folder := Path(card["op_file"]).parent):
+        _put_before_the_card(folder, card_folder)
     if "depth" in implementation:
         roots = (
             Path(implementation[key]).resolve().parents[implementation["depth"]] for key in ("current_file", "file")

@@ -53,7 +53,7 @@ class Subject:
 
     def load(self, implementation: Json) -> None:
         start = time.monotonic()
-        self.function = load_implementation(implementation)
+        self.function = load_implementation(implementation, self.card)
         self._import_s = time.monotonic() - start
 
     def versions(self) -> Json:

@@ -67,7 +67,7 @@ def _try_reference(order: Json, state: _State) -> None:
 
     workload = min(order["workloads"], key=size)
     state.note(stage="import", workload=workload["name"])
-    function = load_implementation(order["implementation"])
+    function = load_implementation(order["implementation"], card)
     state.note(stage="gpu")
     torch.zeros(1, device=device)
     state.note(stage="card")
