@@ -1,4 +1,4 @@
-"""What a fresh process pays once, whatever kernel it is to run. A spare pays it before the save."""
+"""What a fresh process pays once, whatever kernel it is to run. A spare or a reference pays it while it waits."""
 
 import contextlib
 import importlib
