@@ -45,6 +45,14 @@ def test_wrong_usage_exits_2_with_the_cause(workspace, arguments, says):
     assert says in done.json["error"]
 
 
+@pytest.mark.parametrize(
+    ("flag", "meant"), [("--workloads", "--workload"), ("--sed", "--seed"), ("--min-speedup", None)]
+)
+def test_only_a_flag_that_is_alike_is_suggested(workspace, flag, meant):
+    suggested = forge(workspace, "attention", "check", flag, expect=2).err.partition("Did you mean")[2]
+    assert meant in suggested if meant else not suggested
+
+
 def test_help_show_and_scripts_never_import_torch(workspace):
     (workspace / "trap" / "torch").mkdir(parents=True)
     (workspace / "trap" / "torch" / "__init__.py").write_text(f"open({str(workspace / 'imported')!r}, 'w')")

@@ -78,6 +78,17 @@ def _fail(message: str, code: int, arguments: list[str], kind: str | None = None
     sys.exit(code)
 
 
+def _message_of(error: click.ClickException) -> str:
+    """click counts the leading dashes as likeness, and so suggests flags that have little else in common."""
+    if not isinstance(error, click.NoSuchOption):
+        return error.format_message()
+    import difflib
+
+    flags = {flag.lstrip("-"): flag for flag in error.possibilities or ()}
+    close = difflib.get_close_matches(error.option_name.lstrip("-"), flags)
+    return click.NoSuchOption(error.option_name, possibilities=[flags[name] for name in close]).format_message()
+
+
 def main() -> None:
     # A short command makes little garbage, and would spend a tenth of its time looking for it, most of that at exit.
     gc.set_threshold(50_000)
@@ -100,7 +111,7 @@ def main() -> None:
     except click.ClickException as error:
         context = getattr(error, "ctx", None)
         hint = f" See `{context.command_path} --help`." if context else ""
-        _fail(error.format_message() + hint, error.exit_code, arguments)
+        _fail(_message_of(error) + hint, error.exit_code, arguments)
     except click.Abort:
         _fail("Interrupted. The job's processes were ended.", INTERRUPTED, arguments)
     except ForgeError as error:
