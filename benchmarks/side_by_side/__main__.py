@@ -55,18 +55,16 @@ def _with_forge(
         yield found
 
 
-def _import_torch() -> None:
-    importlib.import_module("torch")
-
-
 def _measure(steps: Sequence[Step], trials: int, folder: Path, end: float, *, peers: bool) -> Iterator[tuple[str, Run]]:
     """Names each part when it is done, with the run so far."""
     with contextlib.ExitStack() as stack:
         ncu = stack.enter_context(with_ncu.start(steps, folder / "ncu.csv"))
         pools = with_forge.start_pools(steps, folder, stack)
         # CUPTI stays attached to a process that has used it, and would slow the launches of this one's timers.
-        elsewhere = stack.enter_context(ProcessPoolExecutor(1, multiprocessing.get_context("spawn")))
-        elsewhere.submit(_import_torch)
+        spawn = multiprocessing.get_context("spawn")
+        elsewhere = stack.enter_context(ProcessPoolExecutor(1, spawn, importlib.import_module, ("torch",)))
+        # Any task starts it, but none from this file: a spawned process does not import a package's `__main__`.
+        elsewhere.submit(int)
         # Imported only now, so that the other processes start meanwhile.
         from . import callables, with_peers
 
