@@ -89,7 +89,6 @@ class Session:
         self._nurseries: dict[str, Nursery] = {}
         self._peers: list[Peer] = []
         self._spares: list[Peer] = []
-        self._rehearsing: list[Peer] = []
         self._numbers = itertools.count()
         self._draws: collections.Counter[tuple[str, str]] = collections.Counter()
         self._mailbox: Json | None = None
@@ -134,20 +133,13 @@ class Session:
     def keep_spares(self, count: int) -> None:
         while len(self._spares) < count:
             self._spares.append(self._spawn("subject", None))
-            self.rehearse(self._spares[-1])
+            self._spares[-1].post("rehearse", workload=self.request["workloads"][0])
 
-    def rehearse(self, peer: Peer) -> None:
-        """Have a new process pay for its first step and its first trace in the background."""
-        peer.post("rehearse", workload=self.request["workloads"][0])
-        self._rehearsing.append(peer)
-
-    def await_rehearsals(self) -> None:
-        """They use the device, so nothing may be timed meanwhile."""
+    def await_spares(self) -> None:
+        """A spare uses the device as it starts, so nothing may be timed meanwhile."""
         try:
-            while self._rehearsing:
-                if self._rehearsing[0].child.is_open:
-                    self._rehearsing[0].last_answer()
-                del self._rehearsing[0]
+            for spare in self._spares:
+                spare.last_answer()
         except Finding as finding:
             raise job_failure("A spare process", finding) from None
 
@@ -201,7 +193,7 @@ class Session:
         return errors
 
     def block(self, side: Side, window: str, seeds: list[int], phase: str) -> Json:
-        self.await_rehearsals()
+        self.await_spares()
         reading: Json = side.call("block", window=window, seeds=seeds, phase=phase)
         if "missing" in reading:
             raise JobFailure(f"The {window} window cannot be measured: {reading['missing']}.", retryable=True)

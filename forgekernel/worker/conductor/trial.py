@@ -22,10 +22,7 @@ def try_candidate(request: Json, folder: Path) -> Json:
 def start_references(session: Session) -> dict[str, Side]:
     """Each has a process like the candidate's. In the judge's, the same code ran 2.5% slower on a CPU."""
     live = {each["name"]: each["implementation"] for each in session.request["targets"].values() if not each["frozen"]}
-    references = {name: Side(session, each, f"The reference {name}") for name, each in live.items()}
-    for side in references.values() if session.on_gpu else ():
-        session.rehearse(side.peer)
-    return references
+    return {name: Side(session, each, f"The reference {name}") for name, each in live.items()}
 
 
 def carry_out(procedure: Procedure, session: Session, candidate: Side, references: dict[str, Side]) -> Json:

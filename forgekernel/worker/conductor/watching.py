@@ -43,7 +43,7 @@ def serve(request: Json, folder: Path) -> Json:
                     session.begin({})
                     session.keep_spares(_SPARES)
                     with contextlib.suppress(_Superseded):
-                        session.await_rehearsals()
+                        session.await_spares()
                         session.judge.call("release")
             session.progress("waiting for a save")
             while not orders.waiting():
@@ -59,7 +59,7 @@ def _prepare(session: Session) -> dict[str, Side]:
         session.open(workload)
         references[name].open()
         references[name].first_step(session.seeds("warm")[0], session.request["phase"])
-    session.await_rehearsals()
+    session.await_spares()
     return references
 
 

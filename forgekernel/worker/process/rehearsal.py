@@ -1,4 +1,4 @@
-"""What a fresh process pays once, whatever kernel it is to run. A spare or a reference pays it while it waits."""
+"""What a fresh process pays once, whatever kernel it is to run. A spare pays it before the save."""
 
 import contextlib
 import importlib
