@@ -46,7 +46,7 @@ def main(card: dict[str, Any], implementation: dict[str, str], workload: dict[st
     before, start = cached(), time.perf_counter()
     import torch
 
-    from forgekernel.worker.process.loader import load_implementation, load_module
+    from forgekernel.worker.runtime.loader import load_implementation, load_module
 
     op, run = load_module(card["op_file"]), load_implementation(implementation, card)
     imported = time.perf_counter()

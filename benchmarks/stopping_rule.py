@@ -8,8 +8,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from forgekernel import verdict
-from forgekernel.worker.conductor.turns import FIRST_PAIRS, MOST_PAIRS, orders
-from forgekernel.worker.stopping import Comparison, Pair
+from forgekernel.worker.coordinator.turns import FIRST_PAIRS, MOST_PAIRS, orders
+from forgekernel.worker.stats.stopping import Comparison, Pair
 
 STEP_MS = 1.0
 PAIR_S = 0.02

@@ -11,7 +11,7 @@ import torch
 
 from forgekernel import Timing, time_step
 from forgekernel.cards import Card
-from forgekernel.worker.process.loader import load_module
+from forgekernel.worker.runtime.loader import load_module
 from forgekernel.workspace import BUNDLED, Workspace
 
 ROUNDS = 3

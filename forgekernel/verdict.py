@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from forgekernel.ncu import LineResult
 from forgekernel.results import Verdict, WorkloadResult
-from forgekernel.worker.stats import Interval, kept
+from forgekernel.worker.stats.intervals import Interval, kept
 
 ERROR_RATE = 0.05
 # Host times scatter by several percent from one process to the next.

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import torch
 
-from forgekernel.worker.process.loader import load_module
+from forgekernel.worker.runtime.loader import load_module
 
 file, names, params = Path(sys.argv[1]), sys.argv[2].split(), json.loads(sys.argv[3])
 op, generator = load_module(str(file.parent.parent / "op.py")), torch.Generator().manual_seed(0)

@@ -15,7 +15,7 @@ from pathlib import Path
 import pytest
 from support import command, environment, forge
 
-from forgekernel.worker import diagnosis, installing
+from forgekernel.worker.doctor import diagnosis, installing
 
 SWIGLU = "import torch\ndef run(gate, up):\n    return torch.nn.functional.silu(gate) * up\n"
 

@@ -2,8 +2,8 @@
 
 import pytest
 
-from forgekernel.worker.conductor.endurance import summary
-from forgekernel.worker.nvml import Poll, clocks_during
+from forgekernel.worker.coordinator.sustained import summary
+from forgekernel.worker.hardware.nvml import Poll, clocks_during
 
 
 def polls(counts=True):

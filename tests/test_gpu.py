@@ -130,7 +130,7 @@ def test_a_fault_before_the_capture_is_an_error_and_no_missing_window(workspace,
 
 MOVE_SCRIPT = """
 import torch
-from forgekernel.worker.devices import Gpu
+from forgekernel.worker.hardware.devices import Gpu
 gpu = Gpu()
 def allocations_of_a_block():
     before = torch.cuda.memory_stats()["num_device_alloc"]

@@ -6,7 +6,7 @@ import pytest
 from support import forge
 
 from forgekernel.submit import WorkerJob, specs
-from forgekernel.worker import probe
+from forgekernel.worker.hardware import probe
 
 # Its compiler is given a size as an argument only in a graph with dynamic shapes, and none at all past a limit.
 KERNEL = """

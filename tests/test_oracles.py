@@ -4,7 +4,7 @@ import pytest
 import torch
 from support import OPERATORS
 
-from forgekernel.worker.process.loader import load_module
+from forgekernel.worker.runtime.loader import load_module
 
 
 def joined(result):

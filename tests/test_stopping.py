@@ -13,11 +13,10 @@ import pytest
 
 from benchmarks.stopping_rule import SCENES, simulate
 from forgekernel import verdict
-from forgekernel.worker import stopping
-from forgekernel.worker.conductor.cores import on_one_core
-from forgekernel.worker.conductor.turns import orders
-from forgekernel.worker.stats import trend
-from forgekernel.worker.stopping import Comparison, Pair
+from forgekernel.worker.coordinator.cores import on_one_core
+from forgekernel.worker.coordinator.turns import orders
+from forgekernel.worker.stats.intervals import stopping, trend
+from forgekernel.worker.stats.stopping import Comparison, Pair
 
 TRIALS = 300
 
@@ -169,7 +168,7 @@ def one_crowded_core():
 
 @pytest.mark.skipif(not os.access("/proc/thread-self/schedstat", os.R_OK), reason="this kernel does not count waits")
 def test_the_call_window_tells_waiting_for_a_core_from_work_and_sleep():
-    from forgekernel.worker.devices import Cpu
+    from forgekernel.worker.hardware.devices import Cpu
     from forgekernel.worker.windows import call
 
     def step():

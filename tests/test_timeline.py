@@ -1,7 +1,7 @@
 import pytest
 
-from forgekernel.worker import peaks
-from forgekernel.worker.findings import Finding
+from forgekernel.worker.hardware import peaks
+from forgekernel.worker.protocol.findings import Finding
 from forgekernel.worker.windows.timeline import (
     Activity,
     RecordsLost,

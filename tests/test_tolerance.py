@@ -3,9 +3,9 @@ import math
 import pytest
 import torch
 
-from forgekernel.worker.process import tolerance
-from forgekernel.worker.process.cases import same_bits
-from forgekernel.worker.process.mailbox import Mailbox
+from forgekernel.worker.runtime import tolerance
+from forgekernel.worker.runtime.cases import same_bits
+from forgekernel.worker.runtime.tensor_channel import Mailbox
 
 
 def test_a_gradient_without_its_softmax_term_fails_where_a_fixed_tolerance_passes():

@@ -8,7 +8,7 @@ from scipy import stats
 
 from forgekernel import verdict
 from forgekernel.ncu import LineResult
-from forgekernel.worker.stats import Interval, kept, ratio_interval
+from forgekernel.worker.stats.intervals import Interval, kept, ratio_interval
 
 seeded = settings(derandomize=True, database=None, max_examples=60, deadline=None)
 ratio_lists = st.lists(st.floats(0.01, 100), min_size=3, max_size=40)

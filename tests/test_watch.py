@@ -15,7 +15,7 @@ import forgekernel
 from forgekernel.attempts.records import Attempt, is_new_best, next_to_confirm
 from forgekernel.attempts.saves import Saves
 from forgekernel.results import Result
-from forgekernel.worker.process.sources import source_hash
+from forgekernel.worker.runtime.sources import source_hash
 
 KERNEL = """
 import torch

@@ -10,8 +10,8 @@ import torch
 
 from forgekernel import time_step
 from forgekernel.cards import Implementation
-from forgekernel.worker.process.cases import Cases
-from forgekernel.worker.process.loader import load_implementation, load_module
+from forgekernel.worker.runtime.cases import Cases
+from forgekernel.worker.runtime.loader import load_implementation, load_module
 
 from .records import Plant
 from .steps import Step

@@ -14,12 +14,12 @@ import msgspec
 
 from forgekernel import Options, verdict
 from forgekernel.cards import Implementation
-from forgekernel.worker.conductor.pairing import compare_steps
-from forgekernel.worker.conductor.reading import take_reading
-from forgekernel.worker.conductor.session import Session, Side
-from forgekernel.worker.conductor.turns import take_turns
-from forgekernel.worker.stats import Interval
-from forgekernel.worker.stopping import Comparison
+from forgekernel.worker.coordinator.pairing import compare_steps
+from forgekernel.worker.coordinator.reading import take_reading
+from forgekernel.worker.coordinator.session import Session, Side
+from forgekernel.worker.coordinator.turns import take_turns
+from forgekernel.worker.stats.intervals import Interval
+from forgekernel.worker.stats.stopping import Comparison
 from forgekernel.workflows.context import Context, new_seed
 from forgekernel.workflows.terms import Rival, Terms
 

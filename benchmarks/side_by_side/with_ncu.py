@@ -9,7 +9,7 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from forgekernel.worker import nsight_command
+from forgekernel.worker.hardware import nsight_command
 from forgekernel.worker.windows.timeline import is_marker
 
 from .steps import STEPS, Step
@@ -42,7 +42,7 @@ def summed_ms(steps: Sequence[Step], ncu: subprocess.Popen[bytes], report: Path)
 def _profiled(steps: Sequence[Step]) -> None:
     import torch
 
-    from forgekernel.worker.devices import Gpu
+    from forgekernel.worker.hardware.devices import Gpu
 
     from .callables import on_new_buffers
 

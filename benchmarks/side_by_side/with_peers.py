@@ -12,7 +12,7 @@ import torch.utils.benchmark
 from triton.testing import do_bench, do_bench_cudagraph
 
 from forgekernel.cards import Implementation
-from forgekernel.worker.devices import Gpu
+from forgekernel.worker.hardware.devices import Gpu
 from forgekernel.worker.windows import Unmeasurable, graph
 
 from .callables import on_new_buffers

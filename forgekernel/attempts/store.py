@@ -9,7 +9,7 @@ import msgspec
 
 from forgekernel.attempts.records import Attempt, Sources
 from forgekernel.whole_files import write_whole
-from forgekernel.worker.process.sources import source_hash
+from forgekernel.worker.runtime.sources import source_hash
 from forgekernel.workspace import Workspace
 
 

@@ -12,7 +12,7 @@ from typing import Literal
 
 from forgekernel.archive.records import Clocks, Reading
 from forgekernel.history.records import SCHEMA_VERSION, Point, SeriesKey, Setting
-from forgekernel.worker.stopping import placement_allowance
+from forgekernel.worker.stats.stopping import placement_allowance
 
 HARDWARE = "Simulated H100"
 FIRST_NIGHT = datetime.datetime(2025, 1, 1, 2, tzinfo=datetime.UTC)

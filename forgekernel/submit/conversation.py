@@ -13,7 +13,7 @@ from forgekernel.submit import outcomes, specs
 from forgekernel.submit.host import Host
 from forgekernel.submit.protocol import Origin, Outcome, Progress, WorkerJob
 from forgekernel.submit.shipping import Shipper
-from forgekernel.worker.findings import Json
+from forgekernel.worker.protocol.findings import Json
 
 _LOOK_S = 0.25
 

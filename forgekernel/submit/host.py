@@ -10,7 +10,7 @@ from typing import Any, ClassVar
 
 from forgekernel.errors import JobFailed, UsageError
 from forgekernel.submit.protocol import Job
-from forgekernel.worker.findings import Json
+from forgekernel.worker.protocol.findings import Json
 from forgekernel.worker.supervisor.folder import ending
 from forgekernel.worker.supervisor.redaction import Redactor
 from forgekernel.workspace import BackendConfig, Workspace

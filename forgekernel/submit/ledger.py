@@ -17,7 +17,7 @@ import msgspec
 
 from forgekernel import invocation, typed_files
 from forgekernel.submit.protocol import Origin
-from forgekernel.worker import locks
+from forgekernel.worker.hardware import locks
 from forgekernel.worker.supervisor import folder as files
 from forgekernel.workspace import STATE, Workspace
 

@@ -7,7 +7,7 @@ from typing import Any
 from forgekernel.submit import ledger
 from forgekernel.submit.host import Host
 from forgekernel.submit.protocol import Job
-from forgekernel.worker.station.calls import Station
+from forgekernel.worker.agent.calls import Station
 
 
 class LocalHost(Host):

@@ -10,7 +10,7 @@ from typing import Any
 from forgekernel.errors import JobFailed
 from forgekernel.submit.host import Host
 from forgekernel.submit.protocol import Origin, Outcome
-from forgekernel.worker.findings import Json
+from forgekernel.worker.protocol.findings import Json
 from forgekernel.worker.supervisor import folder as files
 
 # Failures of the machinery, which say nothing of the kernel. The backend sends such a job again.

@@ -14,7 +14,7 @@ from forgekernel.submit.conversation import Exchange
 from forgekernel.submit.host import Disconnected, Host
 from forgekernel.submit.protocol import Job, Outcome, Progress, ShellJob, WorkerJob
 from forgekernel.submit.shipping import Shipper
-from forgekernel.worker.findings import Json
+from forgekernel.worker.protocol.findings import Json
 from forgekernel.worker.supervisor.gpus import like_the_first
 
 SENDINGS = 3

@@ -12,8 +12,8 @@ from forgekernel.errors import JobFailed, UsageError
 from forgekernel.submit import listing
 from forgekernel.submit.host import Host
 from forgekernel.submit.protocol import Progress
-from forgekernel.worker.findings import Json
-from forgekernel.worker.station.mirror import Manifest
+from forgekernel.worker.agent.mirror import Manifest
+from forgekernel.worker.protocol.findings import Json
 from forgekernel.worker.supervisor import folder as files
 
 _DIGESTS_VERSION = 1

@@ -13,8 +13,8 @@ from forgekernel.submit.host import Host
 from forgekernel.submit.protocol import Job
 from forgekernel.submit.slurm_machine import Memory
 from forgekernel.submit.slurm_queue import FORGOTTEN, Queue, slurm
-from forgekernel.worker.findings import Json
-from forgekernel.worker.station.calls import Station
+from forgekernel.worker.agent.calls import Station
+from forgekernel.worker.protocol.findings import Json
 from forgekernel.worker.supervisor import folder as files
 from forgekernel.workspace import expanded
 

@@ -17,7 +17,7 @@ from forgekernel.errors import JobFailed
 from forgekernel.submit.host import Host
 from forgekernel.submit.slurm_queue import slurm
 from forgekernel.worker import BOOT
-from forgekernel.worker.findings import Json
+from forgekernel.worker.protocol.findings import Json
 from forgekernel.worker.supervisor.folder import OWN_LOG
 
 # Slurm's default MaxArraySize is 1001.

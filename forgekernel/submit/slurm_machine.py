@@ -15,7 +15,7 @@ import msgspec
 
 from forgekernel.submit import ledger
 from forgekernel.submit.host import Host
-from forgekernel.worker.findings import Json
+from forgekernel.worker.protocol.findings import Json
 from forgekernel.worker.supervisor import folder as files
 from forgekernel.worker.supervisor.machine import identity
 

@@ -13,7 +13,7 @@ from forgekernel.limits import MAX_OUTPUT_BYTES
 from forgekernel.submit.host import Host
 from forgekernel.submit.listing import imported_neighbours
 from forgekernel.submit.protocol import Job, ShellJob
-from forgekernel.worker.findings import Json
+from forgekernel.worker.protocol.findings import Json
 from forgekernel.worker.supervisor.machine import identity
 
 # The worker keeps its own deadline and then reports where it hung. This is its time to do so.

@@ -18,8 +18,8 @@ from typing import IO
 from forgekernel import worker
 from forgekernel.errors import UsageError
 from forgekernel.submit.host import Host
-from forgekernel.worker.findings import Json
-from forgekernel.worker.nvml import SPARE
+from forgekernel.worker.hardware.nvml import SPARE
+from forgekernel.worker.protocol.findings import Json
 
 _WORKER = Path(worker.__file__).parent
 _DEFAULT_WORKDIR = ".cache/forge"
@@ -94,7 +94,7 @@ def _bundle() -> tuple[str, bytes]:
 
 class Link:
     def __init__(self, host: Host, command: SshCommand) -> None:
-        self._host, bootstrap = host, (_WORKER / "station" / "bootstrap.py").read_bytes()
+        self._host, bootstrap = host, (_WORKER / "agent" / "bootstrap.py").read_bytes()
         # The remote shell sees the Python's name and a constant. All else travels as data on standard input.
         python, start = host.config.python or "python3", f"import sys;exec(sys.stdin.buffer.read({len(bootstrap)}))"
         remote = "~/" * python.startswith("~/") + shlex.join([python.removeprefix("~/"), "-c", start])

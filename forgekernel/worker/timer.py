@@ -10,9 +10,9 @@ from typing import Any
 import torch
 from torch.utils._pytree import tree_leaves
 
-from . import probe
-from .devices import Cpu, Gpu
-from .findings import Finding
+from .hardware import probe
+from .hardware.devices import Cpu, Gpu
+from .protocol.findings import Finding
 from .windows import NAMES, NO_GPU, Step, Unmeasurable, busy, call, graph, pipelined, timeline
 
 _WARM_UP_STEPS = 3

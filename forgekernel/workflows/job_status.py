@@ -10,7 +10,7 @@ import msgspec
 from forgekernel.errors import ForgeError, UsageError
 from forgekernel.submit import ledger, open_host, outcomes
 from forgekernel.submit.ledger import Ticket
-from forgekernel.worker.findings import Json
+from forgekernel.worker.protocol.findings import Json
 from forgekernel.workspace import Workspace
 
 Place = Path | str | None

@@ -8,7 +8,7 @@ import msgspec
 
 from forgekernel.anchors import is_host_bound
 from forgekernel.archive.records import Figures, Reading
-from forgekernel.worker.peaks import peak_of
+from forgekernel.worker.hardware.peaks import peak_of
 
 
 def reading_from(measured: dict[str, Any], hardware: str) -> Reading:

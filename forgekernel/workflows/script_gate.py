@@ -12,7 +12,7 @@ from forgekernel.cards import GateTable
 from forgekernel.errors import RefusedError
 from forgekernel.readers import AmbiguousError, ScriptReading
 from forgekernel.results import Result, WorkloadResult
-from forgekernel.worker.stats import ratio_interval
+from forgekernel.worker.stats.intervals import ratio_interval
 from forgekernel.workflows import lookup, scripts
 from forgekernel.workflows.context import Context, Options, require_positive
 from forgekernel.workflows.recording import record_gate

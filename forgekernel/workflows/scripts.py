@@ -8,7 +8,7 @@ from forgekernel.archive.records import Figures, Run, Script
 from forgekernel.errors import JobFailed, UsageError
 from forgekernel.readers import UNITS, AmbiguousError, ScriptReading, UnreadableError, read_output
 from forgekernel.submit import Outcome
-from forgekernel.worker.peaks import peak_of
+from forgekernel.worker.hardware.peaks import peak_of
 from forgekernel.workflows.context import Context, with_origin
 
 _TAIL_BYTES = 4000

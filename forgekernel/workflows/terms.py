@@ -12,8 +12,8 @@ from forgekernel.archive.records import Baseline, Clocks, Sustained, fastest
 from forgekernel.cards import GateTable, Workload
 from forgekernel.errors import NoMeasurementError, RefusedError, UsageError
 from forgekernel.results import Result, WorkloadResult
-from forgekernel.worker.nvml import POWER_CAP
-from forgekernel.worker.stats import Interval
+from forgekernel.worker.hardware.nvml import POWER_CAP
+from forgekernel.worker.stats.intervals import Interval
 from forgekernel.workflows import lookup, runs
 from forgekernel.workflows.card_baseline import archive_references
 from forgekernel.workflows.context import Context, require_positive

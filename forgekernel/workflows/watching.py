@@ -18,7 +18,7 @@ from forgekernel.cards import Implementation
 from forgekernel.errors import JobFailed, RefusedError, UsageError
 from forgekernel.results import Result
 from forgekernel.submit import Conversation, Outcome
-from forgekernel.worker.process.sources import ENCODING, source_hash
+from forgekernel.worker.runtime.sources import ENCODING, source_hash
 from forgekernel.workflows.context import ATTEMPTS, Context, Options, new_seed, with_origin
 from forgekernel.workflows.terms import Terms
 from forgekernel.workflows.trial import trial_from, trial_request

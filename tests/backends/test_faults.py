@@ -67,7 +67,7 @@ def test_a_killed_worker_is_not_blamed_on_the_kernel(ssh):
     client = ssh.start("swiglu", "check", "kernel.py", "--seed", 987654321)
     pid = until(lambda: ssh.noted("starts"))[0]
     assert not [file for file in ssh.remote.glob("jobs/*/*") if b"987654321" in file.read_bytes()]
-    while "conductor.main" not in Path(f"/proc/{pid}/cmdline").read_text():
+    while "coordinator.main" not in Path(f"/proc/{pid}/cmdline").read_text():
         pid = int(stat_of(pid)[1])
     kill(pid)
     until(lambda: not lives(ssh.noted("starts")[0]))

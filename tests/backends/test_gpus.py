@@ -13,7 +13,7 @@ from sites import finished
 from support import ROOT, command, forge
 
 from forgekernel.submit import ShellJob
-from forgekernel.worker import locks
+from forgekernel.worker.hardware import locks
 from forgekernel.worker.supervisor import gpus
 
 FAKE = Path(__file__).with_name("fake_gpu")

@@ -7,7 +7,7 @@ import shutil
 from support import ROOT, forge
 
 from forgekernel.submit import open_host, shipping, slurm_machine
-from forgekernel.worker.station.mirror import Mirror
+from forgekernel.worker.agent.mirror import Mirror
 from forgekernel.workspace import Workspace
 
 FORMATS = ROOT / "tests" / "formats"

@@ -15,7 +15,7 @@ from sites import finished
 from support import command, environment, forge
 
 from forgekernel.submit import Outcome, ShellJob, WorkerJob, host, outcomes, specs
-from forgekernel.worker.station.mirror import Mirror
+from forgekernel.worker.agent.mirror import Mirror
 from forgekernel.worker.supervisor.redaction import Redactor
 
 

@@ -3,8 +3,8 @@ from pathlib import Path
 
 import pytest
 
-from forgekernel.worker import locks
-from forgekernel.worker.findings import JobFailure
+from forgekernel.worker.hardware import locks
+from forgekernel.worker.protocol.findings import JobFailure
 
 
 def give_up(stage):

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from forgekernel.report.page.scales import Decades, Tick
 from forgekernel.report.page.steps import Side, Step
-from forgekernel.worker.peaks import Peak, peak_of
+from forgekernel.worker.hardware.peaks import Peak, peak_of
 
 # The room that a label needs in a narrow window, in percent of the plot.
 _LABEL_WIDTH, _LABEL_HEIGHT = 12, 6

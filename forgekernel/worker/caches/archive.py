@@ -10,7 +10,7 @@ import zlib
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 
-from ..findings import Json
+from ..protocol.findings import Json
 from . import Refusal
 from .machine import LABEL_KEYS
 

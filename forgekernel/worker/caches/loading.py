@@ -8,7 +8,7 @@ import secrets
 import tempfile
 from pathlib import Path
 
-from ..findings import Json
+from ..protocol.findings import Json
 from . import Refusal, machine
 from .archive import PARTS, Archive, is_group
 

@@ -3,8 +3,8 @@
 import ctypes
 import platform
 
-from .. import probe
-from ..findings import Json
+from ..hardware import probe
+from ..protocol.findings import Json
 
 _CAPABILITY_MAJOR, _CAPABILITY_MINOR = 75, 76
 # Compiled launchers are Python extensions, so Python's minor version and the platform count too.

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from .. import BOOT
-from ..findings import Json
+from ..protocol.findings import Json
 from .loading import Folders, variables
 
 _POLL_S = 0.1

@@ -4,9 +4,9 @@ import os
 import time
 from pathlib import Path
 
-from .. import inventory
-from ..findings import Json
+from ..hardware import inventory
 from ..progress import report_progress
+from ..protocol.findings import Json
 from . import Refusal, archive, loading, machine
 from .pool import Pool
 

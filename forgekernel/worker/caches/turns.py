@@ -9,7 +9,7 @@ from pathlib import Path
 
 import torch
 
-from ..devices import WIPED_BYTES_PER_S
+from ..hardware.devices import WIPED_BYTES_PER_S
 
 
 class Turns:

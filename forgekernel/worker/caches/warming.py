@@ -11,9 +11,9 @@ from typing import Any
 
 import torch
 
-from ..findings import Json, it_raised
-from ..process.cases import Cases
-from ..process.loader import load_implementation, load_module
+from ..protocol.findings import Json, it_raised
+from ..runtime.cases import Cases
+from ..runtime.loader import load_implementation, load_module
 from .compilers import TritonHooks, keep_graphs_movable
 from .turns import Turns
 

@@ -6,7 +6,7 @@ import os
 from pathlib import Path
 from typing import Literal
 
-from ..findings import Json
+from ..protocol.findings import Json
 
 FOLDER_VERSION = 1
 NO_SPACE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)

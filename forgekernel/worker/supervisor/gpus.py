@@ -6,9 +6,9 @@ import os
 import time
 from collections.abc import Iterable, Iterator
 
-from .. import locks
-from ..findings import Json
-from ..nvml import Monitor
+from ..hardware import locks
+from ..hardware.nvml import Monitor
+from ..protocol.findings import Json
 from .folder import Stop
 from .heartbeat import Heartbeat
 

@@ -5,7 +5,7 @@ import signal
 import time
 from pathlib import Path
 
-from ..findings import Json
+from ..protocol.findings import Json
 from . import folder as files
 from .folder import Stop
 

@@ -6,7 +6,7 @@ import subprocess
 from collections.abc import Mapping
 
 from .. import BOOT
-from ..findings import Json
+from ..protocol.findings import Json
 from .folder import Stop
 
 _LIMIT_S = 60.0
@@ -16,7 +16,7 @@ def describe(python: str, packages: list[str], env: Mapping[str, str], cwd: str 
     """In a process of its own, because the driver and the import path read the environment only once."""
     try:
         done = subprocess.run(
-            [python, BOOT, "probe", *packages],
+            [python, BOOT, "hardware.probe", *packages],
             cwd=cwd,
             env=os.environ | dict(env),
             stdin=subprocess.DEVNULL,

@@ -7,8 +7,9 @@ import signal
 import sys
 from pathlib import Path
 
-from .. import BOOT, locks
-from ..findings import JobFailure, Json
+from .. import BOOT
+from ..hardware import locks
+from ..protocol.findings import JobFailure, Json
 from . import folder as files
 from . import gpus, machine, processes, step
 from .folder import Stop
@@ -105,7 +106,7 @@ def _run_worker(python: str, spec: Json, heartbeat: Heartbeat, gpu: gpus.Gpu, st
     folder = heartbeat.folder
     files.write(folder / "request.json", spec["request"] | ({"gpu_uuid": gpu.uuid} if gpu.uuid else {}))
     heartbeat.enter("running")
-    command = [python, BOOT, "conductor.main", str(folder)]
+    command = [python, BOOT, "coordinator.main", str(folder)]
     status = step.run(command, spec, heartbeat, gpu, steps.setdefault("", {}))
     result = files.read(folder / files.RESULT)
     if status or result is None or any(result.get(key) for key in ("failure", "finding", "wrong")):

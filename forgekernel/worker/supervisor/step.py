@@ -9,7 +9,7 @@ import subprocess
 import time
 from pathlib import Path
 
-from ..findings import Json
+from ..protocol.findings import Json
 from . import folder as files
 from . import machine, processes
 from .folder import Stop

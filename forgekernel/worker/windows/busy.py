@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import torch
 
-from ..devices import Gpu
+from ..hardware.devices import Gpu
 from . import Keep, Step
 from .timeline import Activity, longest_delay_ms, split_steps
 

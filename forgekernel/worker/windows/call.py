@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from time import perf_counter_ns
 
-from ..devices import Device
+from ..hardware.devices import Device
 from . import Keep, Step, waiting
 
 

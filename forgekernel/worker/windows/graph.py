@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from ..devices import Gpu
+from ..hardware.devices import Gpu
 from . import Step, Unmeasurable
 
 _REPLAYS = 7

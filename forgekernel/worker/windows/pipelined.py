@@ -5,7 +5,7 @@ from time import perf_counter_ns
 
 import torch
 
-from ..devices import Gpu
+from ..hardware.devices import Gpu
 from . import Keep, Step
 
 

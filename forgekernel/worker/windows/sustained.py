@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 import torch
 
-from ..devices import Gpu
+from ..hardware.devices import Gpu
 from . import Keep, Step
 from .busy import tracing
 from .timeline import Activity

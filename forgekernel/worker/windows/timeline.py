@@ -8,7 +8,7 @@ from bisect import bisect_right
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from ..findings import Finding
+from ..protocol.findings import Finding
 from . import Unmeasurable
 
 MARKS_PER_STEP = 3

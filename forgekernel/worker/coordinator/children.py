@@ -1,0 +1,105 @@
+"""The conductor's end of the nursery, and of each process that it forks."""
+
+import contextlib
+import os
+import select
+import signal
+import socket
+import subprocess
+import time
+from pathlib import Path
+
+from .. import BOOT
+from ..protocol.findings import JobFailure
+
+# glibc moves these thresholds with a process's history, which would give the two sides different page faults.
+_STEADY_HEAP = {"MALLOC_MMAP_THRESHOLD_": str(1 << 25), "MALLOC_TRIM_THRESHOLD_": str(1 << 30)}
+_KILL_LIMIT_S = 30.0
+_LOG_TAIL_BYTES = 6000
+
+
+class Nursery:
+    def __init__(self, python: str, device: str, log: Path) -> None:
+        self.log = log
+        self.requests, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
+        with theirs, log.open("wb") as output:
+            try:
+                self.process = subprocess.Popen(
+                    [Path(python).expanduser(), BOOT, "runtime.fork_server", str(theirs.fileno()), device],
+                    stdin=subprocess.DEVNULL,
+                    stdout=output,
+                    stderr=output,
+                    pass_fds=[theirs.fileno()],
+                    env=os.environ | _STEADY_HEAP,
+                )
+            except OSError as error:
+                raise JobFailure(f"Cannot start {python}: {error.strerror}. Name a Python that has torch.") from None
+
+    def close(self) -> None:
+        self.process.kill()
+        self.process.wait()
+        self.requests.close()
+
+
+class Child:
+    """Asking for one does not wait for it: orders can be written to its pipe before it exists."""
+
+    def __init__(self, nursery: Nursery, role: str, log: Path) -> None:
+        self._nursery, self.log = nursery, log
+        (their_orders, self.orders), (self.answers, their_answers) = os.pipe(), os.pipe()
+        self._reports, their_reports = os.pipe()
+        theirs = [their_orders, their_answers, os.open(log, os.O_WRONLY | os.O_CREAT, 0o600), their_reports]
+        with contextlib.suppress(OSError):  # the nursery has died, which the closed pipes will tell
+            socket.send_fds(nursery.requests, [role.encode()], theirs)
+        for descriptor in theirs:
+            os.close(descriptor)
+        self._open = [self.orders, self.answers, self._reports]
+        # Its id and then its exit status, a line each.
+        self._reported, self._ended = b"", False
+
+    @property
+    def is_open(self) -> bool:
+        return bool(self._open)
+
+    def wait(self, limit_s: float) -> int | None:
+        """Its exit status, or None if it still runs."""
+        end = time.monotonic() + limit_s
+        while not self._ended and select.select([self._reports], [], [], max(0.0, end - time.monotonic()))[0]:
+            data = os.read(self._reports, 64)
+            self._reported += data
+            self._ended = not data or self._reported.count(b"\n") == 2
+        if not self._ended:
+            return None
+        numbers = self._reported.split()
+        if not numbers:
+            return self._nursery.process.wait()
+        return int(numbers[1]) if numbers[1:] else -signal.SIGKILL
+
+    def process_id(self) -> int | None:
+        """None unless it runs."""
+        self.wait(0)
+        return int(numbers[0]) if len(numbers := self._reported.split()) == 1 else None
+
+    def signal(self, number: int) -> bool:
+        """Whether there was a process to send it to."""
+        if process_id := self.process_id():
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(process_id, number)
+        return process_id is not None
+
+    def end_orders(self) -> None:
+        self._open.remove(self.orders)
+        os.close(self.orders)
+
+    def kill(self) -> None:
+        """One that is not born yet finds its pipes closed, and leaves."""
+        if self._open and self.signal(signal.SIGKILL):
+            self.wait(_KILL_LIMIT_S)
+        while self._open:
+            os.close(self._open.pop())
+
+    def log_tail(self) -> str:
+        file = self.log if self._reported else self._nursery.log
+        with file.open("rb") as log:
+            log.seek(max(0, file.stat().st_size - _LOG_TAIL_BYTES))
+            return log.read().decode(errors="replace")

@@ -1,0 +1,91 @@
+"""Read all five windows of one implementation, on the open workload."""
+
+import math
+import statistics
+import time
+from typing import NamedTuple
+
+from ..protocol.findings import Json
+from ..windows import NAMES, NO_GPU
+from .audit import Auditor
+from .session import Session, Side
+
+
+class BlockSize(NamedTuple):
+    length_ms: float
+    least_steps: int
+    most_steps: int
+
+
+_BLOCKS = {"busy": BlockSize(4.0, 2, 8), "call": BlockSize(4.0, 3, 4), "pipelined": BlockSize(30.0, 2, 32)}
+_MOST_BLOCKS = 9
+_LEAST_BLOCKS = 3
+_WINDOW_BUDGET_S = 0.15
+
+
+def steps_per_block(session: Session, window: str, step_ms: float, size: BlockSize | None = None) -> int:
+    length_ms, least, most = size or _BLOCKS[window]
+    wanted = min(most, max(least, math.ceil(length_ms / max(step_ms, 1e-6))))
+    # The other windows hold a copy of each step's results beside its inputs.
+    fitting: int = session.costs["most_steps"] // (1 if window == "pipelined" else 2)
+    return max(1, min(wanted, fitting))
+
+
+def take_reading(session: Session, side: Side, phase: str, *, distrust: bool) -> Json:
+    """With `distrust`, steps of every window go to the judge; without, those of the window that is the anchor."""
+    windows: dict[str, float | None] = dict.fromkeys(NAMES)
+    missing = {} if session.on_gpu else {name: NO_GPU for name in NAMES if name != "call"}
+    peak_memory_bytes = side.call("peak_memory", seed=session.seeds("memory")[0], phase=phase)
+    step_ms = min(session.block(side, "call", session.seeds("pilot", 1), phase)["times_ms"])
+    kernels = None
+    for window in ("call", "pipelined", "busy") if session.on_gpu else ("call",):
+        count = steps_per_block(session, window, step_ms)
+        blocks = _blocks(session, side, window, phase, count, audited=distrust or window == session.anchor)
+        windows[window] = statistics.median(statistics.fmean(block["times_ms"]) for block in blocks)
+        if window == "pipelined":
+            windows["host"] = statistics.median(block["host_ms"] for block in blocks)
+        kernels = blocks[-1].get("kernels")
+    return {
+        "workload": session.workload["name"],
+        "phase": phase,
+        "windows": windows,
+        "missing": missing,
+        "peak_memory_bytes": peak_memory_bytes,
+        "flops": session.costs["flops"][phase],
+        "bytes_moved": session.costs["bytes"][phase],
+        "clocks": session.monitor.drain(),
+        "kernel_times": kernels,
+    }
+
+
+def _blocks(session: Session, side: Side, window: str, phase: str, count: int, *, audited: bool) -> list[Json]:
+    session.block(side, window, session.seeds(window, count), phase)  # fills the allocator's cache
+    blocks: list[Json] = []
+    end = time.monotonic() + _WINDOW_BUDGET_S
+    while len(blocks) < _LEAST_BLOCKS or (len(blocks) < _MOST_BLOCKS and time.monotonic() < end):
+        seeds = session.seeds(window, count)
+        blocks.append(session.block(side, window, seeds, phase))
+        if window == session.anchor:
+            session.monitor.sample()
+    if audited:
+        Auditor(session, side, window, phase).consider(seeds, blocks[-1]["times_ms"], surely=True)
+    return blocks
+
+
+def add_graph_window(session: Session, side: Side, reading: Json) -> None:
+    """Last of all, because a failed capture costs the process. Raises if the replay is not the step."""
+    if not session.on_gpu:
+        return
+    seeds, phase = session.seeds("graph", 2), reading["phase"]
+    answer = side.call("graph", seeds=seeds, phase=phase)
+    if "missing" in answer:
+        reading["missing"]["graph"] = answer["missing"]
+        if answer["restart"]:
+            side.restart()
+        return
+    explanation = (
+        "A replay of its captured CUDA graph does not recompute the results: some work is not launched on the "
+        "current stream."
+    )
+    session.verify(side, 0, seeds[1], phase, if_wrong=explanation, verdict="rejected")
+    reading["windows"]["graph"] = answer["times_ms"][0]

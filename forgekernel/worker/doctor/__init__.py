@@ -1,0 +1,1 @@
+"""Examine the measuring host, try its references, and install missing libraries, for `forge doctor`."""

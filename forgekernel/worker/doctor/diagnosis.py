@@ -1,0 +1,110 @@
+"""The job behind `doctor`: describe the host, try ncu, and try each reference in a process of its own."""
+
+import contextlib
+import json
+import os
+import re
+import subprocess
+import sys
+import tempfile
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from pathlib import Path
+
+from .. import BOOT
+from ..caches import loading
+from ..hardware import inventory, nsight_command
+from ..progress import report_progress
+from ..protocol.findings import Json
+
+_MOST_AT_ONCE = 20
+# torch and ncu get this long whatever the limit for a reference is, because the rules rest on their answers.
+_LEAST_FOR_FACTS_S = 40.0
+_ONE_KERNEL = "import torch; torch.ones(1024, device='cuda'); torch.cuda.synchronize()"
+
+
+def diagnose(request: Json, folder: Path) -> Json:
+    # Before any attempt starts, so that none counts among the card's other processes.
+    machine = inventory.describe(request["modules"], request["distributions"])
+    orders, limit_s, on_gpu = request["orders"], request["limit_s"], request["device"] == "cuda"
+    facts_limit_s = max(limit_s, _LEAST_FOR_FACTS_S)
+    # Not in the job's folder, which a backend may keep or copy.
+    with (
+        tempfile.TemporaryDirectory(prefix="forge-doctor-", ignore_cleanup_errors=True) as name,
+        ThreadPoolExecutor(min(_MOST_AT_ONCE, inventory.cores() + 2)) as pool,
+    ):
+        scratch = Path(name)
+        env = os.environ | (scratch_caches(scratch) if on_gpu else {})
+        ncu = pool.submit(_try_ncu, on_gpu, request["metrics"], scratch, facts_limit_s)
+        torch = pool.submit(_attempt, {}, scratch, env, facts_limit_s)
+        running = [pool.submit(_attempt, order, scratch, env, limit_s) for order in orders]
+        report_progress(folder, f"trying {len(orders)} references")
+        for count, _ in enumerate(as_completed(running), 1):
+            report_progress(folder, f"tried {count} of {len(orders)} references")
+        result = {"machine": machine, "ncu": ncu.result(), "torch": torch.result()}
+        attempts = [each.result() for each in running]
+        for index, attempt in enumerate(attempts):
+            if attempt.get("out_of_memory") and len(orders) > 1:
+                report_progress(folder, "trying a reference again, alone")
+                attempts[index] = _attempt(orders[index], scratch, env, limit_s)
+    return result | {"attempts": attempts}
+
+
+def scratch_caches(scratch: Path) -> dict[str, str]:
+    """Read Triton's cache and add nothing to it.
+
+    The attempts share the GPU, so an autotuner may choose badly. Kept, its choice would slow every later baseline.
+    """
+    real, view = loading.folders(None)["triton"], scratch / "triton"
+    view.mkdir()
+    for entry in real.glob("*"):
+        # An empty entry is one that an autotuner has yet to fill.
+        with contextlib.suppress(OSError):
+            if any(entry.iterdir()):
+                (view / entry.name).symlink_to(entry)
+    return {
+        "TRITON_CACHE_DIR": str(view),
+        "TORCHINDUCTOR_CACHE_DIR": str(scratch / "inductor"),
+        "TORCHINDUCTOR_COMPILE_THREADS": "1",
+    }
+
+
+def run_logged(command: list[str], limit_s: float, env: dict[str, str] | None = None) -> tuple[int | None, str]:
+    """The exit status, None after the limit, and the end of the output. A pipe could be held open by a grandchild."""
+    with tempfile.TemporaryFile() as log:
+        code: int | None
+        try:
+            done = subprocess.run(command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, env=env, timeout=limit_s)
+            code = done.returncode
+        except subprocess.TimeoutExpired:
+            code = None
+        except OSError as error:
+            return 127, f"Cannot start {command[0]}: {error.strerror}."
+        log.seek(max(0, log.seek(0, os.SEEK_END) - 2000))
+        return code, log.read().decode(errors="replace").strip()
+
+
+def _attempt(order: Json, scratch: Path, env: dict[str, str], limit_s: float) -> Json:
+    folder = Path(tempfile.mkdtemp(dir=scratch))
+    order_file, state_file = folder / "order.json", folder / "state.json"
+    order_file.write_text(json.dumps(order))
+    code, log = run_logged(
+        [sys.executable, BOOT, "doctor.reference_probe", str(order_file), str(state_file)], limit_s, env
+    )
+    state: Json = json.loads(state_file.read_text()) if state_file.exists() else {"stage": "torch"}
+    return state | {"exit_code": code, "log": log}
+
+
+def _try_ncu(on_gpu: bool, metrics: list[str], scratch: Path, limit_s: float) -> Json | None:
+    """Read one kernel's counters. The driver's settings alone do not tell: a container or a sandbox may refuse."""
+    ncu = inventory.cuda_tool("ncu")
+    if ncu is None:
+        return None
+    version = re.search(r"Version (\d[\d.]*)", run_logged([ncu, "--version"], limit_s)[1])
+    found = {"path": ncu, "version": version[1] if version else None, "tried": on_gpu}
+    if not on_gpu:
+        return found
+    report = scratch / "ncu.csv"
+    command = nsight_command.build(metrics, report, [sys.executable, "-c", _ONE_KERNEL], first_launch=True)
+    code, log = run_logged(command, limit_s)
+    text = report.read_text(errors="replace") if report.exists() else ""
+    return found | {"exit_code": code, "log": log, "report": text}

@@ -1,0 +1,129 @@
+"""Clocks, power, energy and throttle reasons. forge reads them and never sets them."""
+
+import contextlib
+import itertools
+import statistics
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from ..protocol.findings import Json
+
+# Where a shipped worker carries the client's nvidia-ml-py, for a host that has none.
+SPARE = "spare"
+POWER_CAP = "power cap"
+# NVML's bit masks. An idle GPU (0x1) is not throttled.
+_THROTTLE_REASONS = {
+    0x2: "application clocks",
+    0x4: POWER_CAP,
+    0x8: "hardware slowdown",
+    0x10: "sync boost",
+    0x20: "software thermal slowdown",
+    0x40: "hardware thermal slowdown",
+    0x80: "power brake",
+}
+_POLL_S = 0.005
+_LEAST_TICKS = 4
+
+
+class Poll(NamedTuple):
+    time_s: float
+    joules: float | None
+    sample: Json
+
+
+class Monitor:
+    """One GPU as NVML sees it. Without NVML, or for a query that the GPU lacks, answers are None."""
+
+    def __init__(self, gpu_uuid: str | None) -> None:
+        self._handle = None
+        self._samples: list[Json] = []
+        if gpu_uuid is None:
+            return
+        if (spare := Path(__file__).parent.with_name(SPARE)).is_dir() and str(spare) not in sys.path:
+            sys.path.append(str(spare))
+        with contextlib.suppress(ImportError):
+            import pynvml
+
+            self._nvml = pynvml
+            with contextlib.suppress(pynvml.NVMLError):
+                pynvml.nvmlInit()
+                self._handle = pynvml.nvmlDeviceGetHandleByUUID(gpu_uuid)
+
+    def _ask(self, query: Callable[[Any], Any]) -> Any:
+        if self._handle is not None:
+            with contextlib.suppress(self._nvml.NVMLError):
+                return query(self._nvml)
+        return None
+
+    def driver(self) -> str | None:
+        version: str | None = self._ask(lambda nvml: nvml.nvmlSystemGetDriverVersion())
+        return version
+
+    def process_ids(self) -> list[int]:
+        running = self._ask(lambda nvml: nvml.nvmlDeviceGetComputeRunningProcesses(self._handle))
+        return [process.pid for process in running or ()]
+
+    def process_count(self) -> int:
+        return len(self.process_ids())
+
+    def _read(self) -> Json:
+        gpu = self._handle
+        return {
+            "sm_mhz": self._ask(lambda nvml: nvml.nvmlDeviceGetClockInfo(gpu, nvml.NVML_CLOCK_SM)),
+            "memory_mhz": self._ask(lambda nvml: nvml.nvmlDeviceGetClockInfo(gpu, nvml.NVML_CLOCK_MEM)),
+            "power_w": self._ask(lambda nvml: nvml.nvmlDeviceGetPowerUsage(gpu) / 1000),
+            "throttle": self._ask(lambda nvml: nvml.nvmlDeviceGetCurrentClocksThrottleReasons(gpu)),
+        }
+
+    def sample(self) -> None:
+        if self._handle is not None:
+            self._samples.append(self._read())
+
+    def drain(self) -> Json | None:
+        """The clocks of the samples since the last call."""
+        samples, self._samples = self._samples, []
+        return _clocks(samples)
+
+    @contextlib.contextmanager
+    def polling(self) -> Iterator[list[Poll]]:
+        """The clocks recover within moments of a load's end, so a thread reads them while it lasts."""
+        polls: list[Poll] = []
+        done = threading.Event()
+
+        def poll() -> None:
+            while self._handle is not None and not done.wait(_POLL_S):
+                joules = self._ask(lambda nvml: nvml.nvmlDeviceGetTotalEnergyConsumption(self._handle) / 1000)
+                polls.append(Poll(time.time(), joules, self._read()))
+
+        thread = threading.Thread(target=poll)
+        thread.start()
+        try:
+            yield polls
+        finally:
+            done.set()
+            thread.join()
+
+
+def clocks_during(polls: Sequence[Poll], start_s: float, end_s: float) -> Json | None:
+    """The power is None without an energy counter, since NVML's own figure is a mean over the last second."""
+    inside = [poll for poll in polls if start_s <= poll.time_s <= end_s]
+    # The counter moves ten times a second, so only the moments at which it moved can be timed.
+    counted = [(poll.time_s, poll.joules) for poll in inside if poll.joules is not None]
+    ticks = [now for before, now in itertools.pairwise(counted) if now[1] != before[1]]
+    power_w = statistics.linear_regression(*zip(*ticks, strict=True)).slope if len(ticks) >= _LEAST_TICKS else None
+    return _clocks([poll.sample | {"power_w": power_w} for poll in inside])
+
+
+def _clocks(samples: Sequence[Json]) -> Json | None:
+    """The medians of the samples, and every throttle reason among them."""
+    if not samples:
+        return None
+    known = {key: [sample[key] for sample in samples if sample[key] is not None] for key in samples[0]}
+    masks = known.pop("throttle")
+    clocks: Json = {key: statistics.median(values) if values else None for key, values in known.items()}
+    reasons = [name for bit, name in _THROTTLE_REASONS.items() if any(mask & bit for mask in masks)]
+    return clocks | {"throttle_reasons": reasons if masks else None}

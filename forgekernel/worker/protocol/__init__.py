@@ -1,0 +1,1 @@
+"""Define every message that crosses a process boundary."""

@@ -1,0 +1,165 @@
+"""The inputs of one step, made from a seed, and the step itself. Every process makes the same ones from one seed."""
+
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from types import ModuleType
+from typing import Any
+
+import torch
+
+from ..protocol.findings import Finding, Json
+
+Tensors = dict[str, torch.Tensor]
+
+
+@dataclass
+class Case:
+    inputs: dict[str, Any]
+    generator: torch.Generator
+    phase: str
+    # One gradient for each output that is not auxiliary. Their shapes are known only once a forward pass has run.
+    upstream: list[torch.Tensor] | None = None
+
+
+class Cases:
+    """The cases of one workload."""
+
+    def __init__(self, card: Json, op: ModuleType, workload: Json, device: str, constant_seed: int) -> None:
+        _compile_each_shape_apart()
+        self.card = card
+        self.dtype: torch.dtype = getattr(torch, workload["dtype"])
+        self._op, self._params, self._device = op, workload["params"], device
+        self._trained = [name for name in card["outputs"] if name not in card["auxiliary"]]
+        self._output_layout: list[tuple[torch.Size, torch.dtype]] | None = None
+        first = self._draw(constant_seed)[0]
+        _check_inputs(card, first, self.dtype)
+        self._constants = {name: first[name] for name in card["constant"]}
+        self.input_bytes, self.constant_bytes = (
+            sum(value.nbytes for value in inputs.values() if isinstance(value, torch.Tensor))
+            for inputs in (first, self._constants)
+        )
+
+    def _draw(self, seed: int) -> tuple[dict[str, Any], torch.Generator]:
+        generator = torch.Generator(self._device).manual_seed(seed)
+        return self._op.make_inputs(dtype=self.dtype, generator=generator, **self._params), generator
+
+    def require_repeatable(self, seed: int) -> None:
+        """Otherwise each process would have inputs of its own, and every implementation would look wrong."""
+        first, again = self._draw(seed)[0], self._draw(seed)[0]
+        for name, value in first.items():
+            if not (same_bits(value, again[name]) if isinstance(value, torch.Tensor) else value == again[name]):
+                raise ValueError(f"make_inputs gives another {name} for the same seed: draw it from `generator`")
+
+    def make(self, seed: int, phase: str) -> Case:
+        inputs, generator = self._draw(seed)
+        case = Case(inputs | self._constants, generator, phase)
+        if phase == "train":
+            for name in self.card["differentiable"]:
+                case.inputs[name] = case.inputs[name].detach().requires_grad_()
+            if self._output_layout is not None:
+                case.upstream = [self._gradient(case, *layout) for layout in self._output_layout]
+        return case
+
+    def _gradient(self, case: Case, shape: torch.Size, dtype: torch.dtype) -> torch.Tensor:
+        values = torch.randn(shape, generator=case.generator, device=self._device, dtype=self.dtype)
+        if shape.numel() == 1:
+            # Well away from 0 and 1, where a backward that ignores the upstream gradient would look right.
+            values = torch.copysign(1.5 + values.abs(), values)
+        return values.to(dtype)
+
+    def read_only(self, case: Case) -> Tensors:
+        """What a step must leave as it found it."""
+        inputs = {name: value for name, value in case.inputs.items() if name not in self.card["overwritable"]}
+        return self._labelled(inputs, None if self.card["overwritable_upstream"] else case.upstream)
+
+    def varying(self, case: Case) -> Tensors:
+        """What changes from one step to the next."""
+        inputs = {name: value for name, value in case.inputs.items() if name not in self._constants}
+        return self._labelled(inputs, case.upstream)
+
+    def _labelled(self, inputs: dict[str, Any], upstream: list[torch.Tensor] | None) -> Tensors:
+        tensors = {f"input {name}": value for name, value in inputs.items() if isinstance(value, torch.Tensor)}
+        for name, gradient in zip(self._trained, upstream or (), strict=False):
+            tensors[f"upstream gradient of {name}"] = gradient
+        return tensors
+
+    def step(self, function: Callable[..., Any], case: Case) -> Tensors:
+        """One step: its outputs, and in training its gradients, by name."""
+        if case.phase == "fwd":
+            with torch.no_grad():
+                return self.forward(function, case)
+        outputs = self.forward(function, case)
+        return outputs | self.backward(outputs, case)
+
+    def backward(self, outputs: Tensors, case: Case) -> Tensors:
+        roots = [outputs[name] for name in self._trained]
+        for name, root in zip(self._trained, roots, strict=True):
+            if not root.requires_grad:
+                raise Finding("incorrect", f"{name} has no backward. For a forward-only kernel use --phase fwd.")
+        if case.upstream is None:
+            self._output_layout = [(root.shape, root.dtype) for root in roots]
+            case.upstream = [self._gradient(case, *layout) for layout in self._output_layout]
+        leaves = {f"grad_{name}": case.inputs[name] for name in self.card["differentiable"]}
+        upstream = [gradient.to(root.dtype) for gradient, root in zip(case.upstream, roots, strict=True)]
+        gradients = torch.autograd.grad(roots, list(leaves.values()), upstream, allow_unused=True)
+        for name, gradient in zip(self.card["differentiable"], gradients, strict=True):
+            if gradient is None:
+                raise Finding(
+                    "incorrect", f"grad_{name} is None: {name} is detached, or the backward returns none for it."
+                )
+        return {name: self._plain(name, gradient) for name, gradient in zip(leaves, gradients, strict=True)}
+
+    def forward(self, function: Callable[..., Any], case: Case) -> Tensors:
+        names, returned = self.card["outputs"], function(**case.inputs)
+        values = tuple(returned) if isinstance(returned, tuple | list) else (returned,)
+        if len(values) != len(names):
+            raise Finding("incorrect", f"It returned {len(values)} values; the operator returns {', '.join(names)}.")
+        return {name: self._plain(name, value) for name, value in zip(names, values, strict=True)}
+
+    def _plain(self, name: str, value: Any) -> torch.Tensor:
+        if not isinstance(value, torch.Tensor):
+            raise Finding("incorrect", f"{name} is {'None' if value is None else type(value).__name__}, not a tensor.")
+        if type(value) is not torch.Tensor:
+            raise Finding(
+                "rejected",
+                f"{name} is a {type(value).__name__}, a subclass that can put off its work until it is read. "
+                "Return a plain torch.Tensor.",
+            )
+        if value.device.type != self._device or value.layout != torch.strided:
+            raise Finding("incorrect", f"{name} is not a dense tensor on the inputs' device ({self._device}).")
+        return value
+
+
+def _compile_each_shape_apart() -> None:
+    """Only a candidate meets the checks' shapes. After them torch.compile would give it a dynamic graph, or none."""
+    if config := getattr(sys.modules.get("torch._dynamo"), "config", None):
+        config.automatic_dynamic_shapes = False
+        config.recompile_limit = max(config.recompile_limit, config.accumulated_recompile_limit)
+
+
+def _check_inputs(card: Json, inputs: Any, dtype: torch.dtype) -> None:
+    if not isinstance(inputs, dict):
+        raise TypeError(f"make_inputs must return a dict of the arguments of `run`, not a {type(inputs).__name__}")
+    floats = {name: each.dtype for name, each in inputs.items() if torch.is_tensor(each) and each.is_floating_point()}
+    for key in ("differentiable", "constant", "overwritable"):
+        allowed, kind = (floats, "floating-point tensors") if key == "differentiable" else (inputs, "inputs")
+        if unknown := [name for name in card[key] if name not in allowed]:
+            raise ValueError(f"`{key}` in card.toml names {unknown[0]!r}, but the {kind} are {', '.join(allowed)}")
+    if floats and dtype not in floats.values():
+        raise ValueError(f"no tensor from make_inputs has the workload's `dtype`, {dtype}, which sets the tolerance")
+
+
+def snapshot(tensors: Tensors) -> Tensors:
+    return {
+        name: torch.clone(torch.detach(tensor), memory_format=torch.contiguous_format)
+        for name, tensor in tensors.items()
+    }
+
+
+def raw_bytes(tensor: torch.Tensor) -> torch.Tensor:
+    return torch.detach(tensor).contiguous().view(-1).view(torch.uint8)
+
+
+def same_bits(left: torch.Tensor, right: torch.Tensor) -> bool:
+    return left.shape == right.shape and torch.equal(raw_bytes(left), raw_bytes(right))

@@ -1,0 +1,64 @@
+"""Import a card's `op.py` or an implementation by path."""
+
+import importlib.util
+import itertools
+import os
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from ..protocol.findings import Finding, Json
+from .checkout_imports import Elsewhen
+from .sources import Sources
+
+_numbers = itertools.count()
+
+
+def load_module(file: str, sources: Sources | None = None) -> ModuleType:
+    # Neighbouring files can be imported. They come last, so that they hide no installed package.
+    sys.path.append(str(Path(file).parent))
+    # The file's own name is no good: a reference called `torch.py` or `fla.py` would replace the library.
+    name = f"forge_loaded_{next(_numbers)}"
+    loader = (sources or Sources(Path(file))).loader(name, file)
+    spec = importlib.util.spec_from_file_location(name, file, loader=loader)
+    assert spec is not None
+    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    loader.exec_module(module)
+    return module
+
+
+def _put_before_the_card(folder: Path, card_folder: Path) -> None:
+    """The card was loaded first, so its helpers would stand in for an implementation's of the same names."""
+    card = str(card_folder)
+    sys.path[:] = [*(entry for entry in sys.path if entry != card), str(folder), card]
+    for name, module in list(sys.modules.items()):
+        top, file = name.partition(".")[0], getattr(module, "__dict__", {}).get("__file__")
+        of_the_card = isinstance(file, str) and file.startswith((f"{card}/{top}.", f"{card}/{top}/"))
+        if of_the_card and ((folder / f"{top}.py").is_file() or (folder / top).is_dir()):
+            del sys.modules[name]
+
+
+def load_implementation(implementation: Json, card: Json) -> Callable[..., Any]:
+    file, name = implementation["file"], implementation["function"]
+    root = None
+    if (folder := Path(file).parent) != (card_folder := Path(card["op_file"]).parent):
+        _put_before_the_card(folder, card_folder)
+    if "depth" in implementation:
+        roots = (
+            Path(implementation[key]).resolve().parents[implementation["depth"]] for key in ("current_file", "file")
+        )
+        elsewhen = Elsewhen(*roots)
+        elsewhen.enter()
+        root = elsewhen.checkout
+    if "builds" in implementation:
+        # torch builds an extension in a folder named for it alone, where two versions would become one.
+        os.environ["TORCH_EXTENSIONS_DIR"] = implementation["builds"]
+    sources = Sources(Path(file), implementation.get("pinned"), implementation.get("journal"), root)
+    # It stays, for the imports that a step makes.
+    sys.meta_path[:] = [sources, *(finder for finder in sys.meta_path if not isinstance(finder, Sources))]
+    function: Callable[..., Any] | None = getattr(load_module(file, sources), name, None)
+    if not callable(function):
+        raise Finding("error", f"{Path(file).name} has no function `{name}`. Define it, or name one as FILE:FUNCTION.")
+    return function

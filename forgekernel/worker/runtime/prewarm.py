@@ -1,0 +1,25 @@
+"""What a fresh process pays once, whatever kernel it is to run. A spare pays it before the save."""
+
+import contextlib
+import importlib
+
+import torch
+
+from ..hardware.devices import Device, Gpu
+from ..windows import busy, timeline
+
+
+def rehearse(device: Device) -> None:
+    def step() -> None:
+        leaf = torch.ones(8, device=device.name, requires_grad=True)
+        torch.autograd.grad(leaf * leaf, leaf, leaf.detach())
+
+    with device.poisoned():
+        step()
+    if isinstance(device, Gpu):
+        with contextlib.suppress(timeline.RecordsLost):
+            busy.trace(device, [step], lambda _: None)
+        # Triton loads its driver's helpers and hashes its own files at the first launch. These names are not public.
+        with contextlib.suppress(ImportError, AttributeError):
+            importlib.import_module("triton.runtime").driver.active.get_current_target()
+            importlib.import_module("triton.runtime.cache").triton_key()
