@@ -10,8 +10,8 @@ import sys
 from msgspec.structs import replace
 
 from forgekernel.report.progress import progress_display
-from forgekernel.workflows.context import Context, Options
-from forgekernel.workflows.trial import run_trial
+from forgekernel.workflows.common.context import Context, Options
+from forgekernel.workflows.gate.engine import run_trial
 
 
 def main() -> None:

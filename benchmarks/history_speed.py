@@ -12,8 +12,8 @@ import tempfile
 import time
 from pathlib import Path
 
+from benchmarks.simulation.series import simulate
 from forgekernel.history import store
-from forgekernel.history.simulated import simulate
 from forgekernel.workspace import Workspace
 
 COMMANDS = ("simulated history", "simulated history --csv", "simulated history --json", "report")

@@ -10,9 +10,9 @@ import math
 import random
 import statistics
 
+from benchmarks.simulation.replay import rehearse
+from benchmarks.simulation.series import FIRST_NIGHT, Plant, SimulatedSeries
 from forgekernel.history.analysis import analyse
-from forgekernel.history.rehearsal import rehearse
-from forgekernel.history.simulated import FIRST_NIGHT, Plant, SimulatedSeries
 
 
 def false_reds(seed: int, series: int, nights: int) -> None:

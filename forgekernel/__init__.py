@@ -16,28 +16,28 @@ if TYPE_CHECKING:
     from forgekernel.nightly.records import Night
     from forgekernel.results import ArchiveEntry, Profile, Result
     from forgekernel.worker.timer import Timing, time_step
-    from forgekernel.workflows.bisecting import Bisection, bisect
-    from forgekernel.workflows.card_baseline import measure_baseline
-    from forgekernel.workflows.card_gate import gate
+    from forgekernel.workflows.baseline.from_card import measure_baseline
+    from forgekernel.workflows.baseline.from_file import import_baseline
+    from forgekernel.workflows.baseline.from_script import measure_script_baseline
     from forgekernel.workflows.catalogue import Catalogue, list_operators
-    from forgekernel.workflows.context import Options
-    from forgekernel.workflows.doctor import diagnose
-    from forgekernel.workflows.fixing import fix
-    from forgekernel.workflows.history import load_history, load_trends
-    from forgekernel.workflows.history_edits import accept_slowdown, merge_history
-    from forgekernel.workflows.import_baseline import import_baseline
-    from forgekernel.workflows.job_status import JobStatus
-    from forgekernel.workflows.jobs import cancel_jobs, job_log, list_jobs, prune_jobs
-    from forgekernel.workflows.lookup import list_baselines
-    from forgekernel.workflows.nightly import run_nightly
-    from forgekernel.workflows.profiling import profile
+    from forgekernel.workflows.common.context import Options
+    from forgekernel.workflows.common.lookup import list_baselines
+    from forgekernel.workflows.doctor.diagnose import diagnose
+    from forgekernel.workflows.doctor.fix import fix
+    from forgekernel.workflows.gate.bisect import Bisection, bisect
+    from forgekernel.workflows.gate.commands import gate
+    from forgekernel.workflows.gate.engine import check
+    from forgekernel.workflows.gate.profile import profile
+    from forgekernel.workflows.gate.script_gate import gate_script
+    from forgekernel.workflows.gate.watch import watch
+    from forgekernel.workflows.history.edits import accept_slowdown, merge_history
+    from forgekernel.workflows.history.load import load_history, load_trends
+    from forgekernel.workflows.jobs.commands import cancel_jobs, job_log, list_jobs, prune_jobs
+    from forgekernel.workflows.jobs.status import JobStatus
+    from forgekernel.workflows.nightly.night import run_nightly
     from forgekernel.workflows.scaffold import NewOperator, new_operator
-    from forgekernel.workflows.script_baseline import measure_script_baseline
-    from forgekernel.workflows.script_gate import gate_script
-    from forgekernel.workflows.trial import check
-    from forgekernel.workflows.warmup import load_cache, warm_up
-    from forgekernel.workflows.warmup_records import LoadedCache, Warmup
-    from forgekernel.workflows.watching import watch
+    from forgekernel.workflows.warmup.commands import load_cache, warm_up
+    from forgekernel.workflows.warmup.records import LoadedCache, Warmup
 
 __all__ = [
     "ArchiveEntry",
@@ -95,47 +95,47 @@ _HOMES = {
     "ArchiveEntry": "results",
     "Attempt": "attempts.records",
     "Baseline": "archive.records",
-    "Bisection": "workflows.bisecting",
+    "Bisection": "workflows.gate.bisect",
     "Catalogue": "workflows.catalogue",
     "Diagnosis": "doctor.records",
-    "JobStatus": "workflows.job_status",
-    "LoadedCache": "workflows.warmup_records",
+    "JobStatus": "workflows.jobs.status",
+    "LoadedCache": "workflows.warmup.records",
     "NewOperator": "workflows.scaffold",
     "Night": "nightly.records",
-    "Options": "workflows.context",
+    "Options": "workflows.common.context",
     "Profile": "results",
     "Repair": "doctor.records",
     "Result": "results",
     "Timing": "worker.timer",
     "Trends": "history.records",
-    "Warmup": "workflows.warmup_records",
+    "Warmup": "workflows.warmup.records",
     "Watch": "attempts.records",
-    "accept_slowdown": "workflows.history_edits",
-    "bisect": "workflows.bisecting",
-    "cancel_jobs": "workflows.jobs",
-    "check": "workflows.trial",
-    "diagnose": "workflows.doctor",
-    "fix": "workflows.fixing",
-    "gate": "workflows.card_gate",
-    "gate_script": "workflows.script_gate",
-    "import_baseline": "workflows.import_baseline",
-    "job_log": "workflows.jobs",
-    "list_baselines": "workflows.lookup",
-    "list_jobs": "workflows.jobs",
+    "accept_slowdown": "workflows.history.edits",
+    "bisect": "workflows.gate.bisect",
+    "cancel_jobs": "workflows.jobs.commands",
+    "check": "workflows.gate.engine",
+    "diagnose": "workflows.doctor.diagnose",
+    "fix": "workflows.doctor.fix",
+    "gate": "workflows.gate.commands",
+    "gate_script": "workflows.gate.script_gate",
+    "import_baseline": "workflows.baseline.from_file",
+    "job_log": "workflows.jobs.commands",
+    "list_baselines": "workflows.common.lookup",
+    "list_jobs": "workflows.jobs.commands",
     "list_operators": "workflows.catalogue",
-    "load_cache": "workflows.warmup",
-    "load_history": "workflows.history",
-    "load_trends": "workflows.history",
-    "measure_baseline": "workflows.card_baseline",
-    "measure_script_baseline": "workflows.script_baseline",
-    "merge_history": "workflows.history_edits",
+    "load_cache": "workflows.warmup.commands",
+    "load_history": "workflows.history.load",
+    "load_trends": "workflows.history.load",
+    "measure_baseline": "workflows.baseline.from_card",
+    "measure_script_baseline": "workflows.baseline.from_script",
+    "merge_history": "workflows.history.edits",
     "new_operator": "workflows.scaffold",
-    "profile": "workflows.profiling",
-    "prune_jobs": "workflows.jobs",
-    "run_nightly": "workflows.nightly",
+    "profile": "workflows.gate.profile",
+    "prune_jobs": "workflows.jobs.commands",
+    "run_nightly": "workflows.nightly.night",
     "time_step": "worker.timer",
-    "warm_up": "workflows.warmup",
-    "watch": "workflows.watching",
+    "warm_up": "workflows.warmup.commands",
+    "watch": "workflows.gate.watch",
 }
 
 if not TYPE_CHECKING:

@@ -13,7 +13,7 @@ import msgspec
 
 from forgekernel import invocation
 from forgekernel.errors import UsageError
-from forgekernel.limits import KEEP_JOBS_DAYS
+from forgekernel.util.limits import KEEP_JOBS_DAYS
 from forgekernel.workspace import Workspace, git_environment
 
 CHECKOUTS = "checkouts"

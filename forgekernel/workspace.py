@@ -9,8 +9,8 @@ from typing import Annotated, Any, Literal
 
 import msgspec
 
-from forgekernel import typed_files
 from forgekernel.errors import UsageError
+from forgekernel.util import config_files as typed_files
 
 CONFIG_VERSION = 1
 STATE = ".forge"

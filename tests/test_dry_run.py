@@ -5,8 +5,8 @@ import shutil
 import pytest
 from support import OPERATORS, ROOT, forge
 
-from forgekernel import durations, preflight
-from forgekernel.cards import Card, Implementation
+from forgekernel import durations
+from forgekernel.cards import Card, Implementation, preflight
 from forgekernel.durations import Duration, Estimate, Work
 from forgekernel.errors import UsageError
 from forgekernel.workspace import Workspace

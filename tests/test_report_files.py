@@ -12,7 +12,7 @@ from forgekernel.history.records import Trends
 from forgekernel.report import page
 from forgekernel.report.junit import junit
 from forgekernel.report.nightly_files import write_reports
-from forgekernel.report.outlook import outlook
+from forgekernel.report.overview import outlook
 from forgekernel.report.summary import summary
 
 

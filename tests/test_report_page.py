@@ -6,8 +6,8 @@ import nights
 import pytest
 from msgspec.structs import replace
 
+from benchmarks.simulation.series import simulate
 from forgekernel.history.analysis import analyse
-from forgekernel.history.simulated import simulate
 from forgekernel.report import page
 
 PAGES = {

@@ -12,7 +12,7 @@ from support import ROOT, forge
 import forgekernel
 from forgekernel.submit import WorkerJob, open_backend
 from forgekernel.worker.caches import archive, machine
-from forgekernel.workflows.warmup import load_cache
+from forgekernel.workflows.warmup.commands import load_cache
 from forgekernel.workspace import Workspace
 
 SAMPLE = ROOT / "tests" / "formats" / "warmup-1.zip"

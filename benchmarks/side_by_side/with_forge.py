@@ -20,8 +20,8 @@ from forgekernel.worker.coordinator.session import Session, Side
 from forgekernel.worker.coordinator.turns import take_turns
 from forgekernel.worker.stats.intervals import Interval
 from forgekernel.worker.stats.stopping import Comparison
-from forgekernel.workflows.context import Context, new_seed
-from forgekernel.workflows.terms import Rival, Terms
+from forgekernel.workflows.common.context import Context, new_seed
+from forgekernel.workflows.gate.plan import Rival, Terms
 
 from .records import Trial
 from .steps import SAMPLING_S, STRICT, WORKSPACE, Step

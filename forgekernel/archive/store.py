@@ -8,10 +8,10 @@ from pathlib import Path
 
 import msgspec
 
-from forgekernel import typed_files
 from forgekernel.archive.records import SCHEMA_VERSION, Baseline
 from forgekernel.errors import UsageError
-from forgekernel.whole_files import write_whole
+from forgekernel.util import config_files as typed_files
+from forgekernel.util.atomic_write import write_whole
 from forgekernel.workspace import Operator
 
 

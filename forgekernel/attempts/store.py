@@ -8,7 +8,7 @@ from pathlib import Path
 import msgspec
 
 from forgekernel.attempts.records import Attempt, Sources
-from forgekernel.whole_files import write_whole
+from forgekernel.util.atomic_write import write_whole
 from forgekernel.worker.runtime.sources import source_hash
 from forgekernel.workspace import Workspace
 

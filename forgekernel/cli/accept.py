@@ -17,7 +17,7 @@ def accept(op: str, file: str | None, reason: str, workloads: tuple[str, ...], a
     Later nights hold FILE to its present speed. FILE may be left out if only one kernel is slower.
     """
     from forgekernel.report.terminal import console, say
-    from forgekernel.workflows.history_edits import accept_slowdown
+    from forgekernel.workflows.history.edits import accept_slowdown
 
     accepted = accept_slowdown(op, file, reason=reason, workloads=workloads)
     if as_json:

@@ -9,7 +9,7 @@ import click
 import forgekernel
 from forgekernel.cli.shared import forbid, job_options, print_json, print_plan, running, script_options
 from forgekernel.errors import UsageError
-from forgekernel.limits import BASELINE_RUNS
+from forgekernel.util.limits import BASELINE_RUNS
 
 if TYPE_CHECKING:
     from forgekernel import ArchiveEntry
@@ -74,7 +74,7 @@ def baseline(op: str, /, **flags: Any) -> int:
 
 
 def _show(op: str, flags: dict[str, Any]) -> int:
-    from forgekernel.workflows.lookup import in_force
+    from forgekernel.workflows.common.lookup import in_force
 
     if not flags["as_json"]:
         # It loads while another process describes the machine, which takes about as long.

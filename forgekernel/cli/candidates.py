@@ -162,7 +162,7 @@ def bisect(op: str, /, file: str | None, **flags: Any) -> int:
     FILE may be left out if the nightly of forge.toml lists one candidate of this operator.
     """
     from forgekernel.report.bisection import print_bisection
-    from forgekernel.workflows.bisecting import listed_candidate
+    from forgekernel.workflows.gate.bisect import listed_candidate
 
     file = listed_candidate(op) if file is None else file
     if flags["dry_run"]:

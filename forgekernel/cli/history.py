@@ -31,7 +31,7 @@ def history(op: str, workloads: tuple[str, ...], csv_file: str | None, as_json: 
 
     from forgekernel.report import history_csv
     from forgekernel.report.files import write_report
-    from forgekernel.workflows.history import load_trends
+    from forgekernel.workflows.history.load import load_trends
 
     if csv_file == "-" and as_json:
         raise UsageError("--csv and --json cannot share standard output. Give --csv a file, or leave one out.")

@@ -8,7 +8,7 @@ import click
 
 import forgekernel
 from forgekernel.errors import UsageError
-from forgekernel.limits import DEFAULT_TIMEOUT_S
+from forgekernel.util.limits import DEFAULT_TIMEOUT_S
 
 if TYPE_CHECKING:
     from forgekernel import Options
@@ -77,7 +77,7 @@ def print_json(record: object) -> None:
 
 def print_plan(op: str, verb: str, flags: dict[str, Any]) -> int:
     from forgekernel.report.terminal import console, print_notes, say
-    from forgekernel.workflows.planning import plan
+    from forgekernel.workflows.dry_run import plan
 
     planned = plan(op, verb, flags, forgekernel.Options(backend=flags["backend"], timeout_s=flags["timeout"]))
     if flags["as_json"]:

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from forgekernel.doctor import mends
+from forgekernel.doctor import fixes as mends
 from forgekernel.doctor.attempts import Attempt, outcome
-from forgekernel.doctor.mends import Published
+from forgekernel.doctor.fixes import Published
 from forgekernel.doctor.records import Diagnosis, Machine, Ncu, Notice, ReferenceReport
 from forgekernel.doctor.rules import Rulebook
 

@@ -8,8 +8,8 @@ import msgspec
 from packaging.specifiers import SpecifierSet
 from packaging.version import InvalidVersion, Version
 
-from forgekernel import typed_files
 from forgekernel.doctor.records import Machine, Severity
+from forgekernel.util import config_files as typed_files
 
 
 class Condition(msgspec.Struct, frozen=True):

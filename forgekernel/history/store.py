@@ -12,10 +12,10 @@ from pathlib import Path
 
 import msgspec
 
-from forgekernel import typed_files
 from forgekernel.errors import UsageError
 from forgekernel.history.records import SCHEMA_VERSION, Acceptance, Point
-from forgekernel.whole_files import write_whole
+from forgekernel.util import config_files as typed_files
+from forgekernel.util.atomic_write import write_whole
 
 Record = Point | Acceptance
 

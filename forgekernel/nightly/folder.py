@@ -8,11 +8,11 @@ from pathlib import Path
 import filelock
 import msgspec
 
-from forgekernel import typed_files
 from forgekernel.errors import RefusedError, UsageError
 from forgekernel.history.store import require_time_zone
 from forgekernel.nightly.records import SCHEMA_VERSION, Night
-from forgekernel.whole_files import write_whole
+from forgekernel.util import config_files as typed_files
+from forgekernel.util.atomic_write import write_whole
 
 RESULTS = "results.json"
 SUMMARY, JUNIT, PAGE = "summary.md", "junit.xml", "report.html"

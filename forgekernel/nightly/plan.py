@@ -8,12 +8,12 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from forgekernel import typed_files
 from forgekernel.cards import Card, Implementation
 from forgekernel.errors import UsageError
 from forgekernel.history.store import identity
 from forgekernel.nightly.records import GateRun
 from forgekernel.submit.listing import with_neighbours
+from forgekernel.util import config_files as typed_files
 from forgekernel.workspace import NightlyGate, Workspace
 
 

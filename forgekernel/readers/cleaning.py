@@ -8,7 +8,7 @@ import io
 import re
 from collections.abc import Iterator
 
-from forgekernel.typed_files import WIDE_MARKS
+from forgekernel.util.config_files import WIDE_MARKS
 
 _CHUNK_BYTES = 2**17
 _ESCAPE = re.compile(rb"\x1b(?:\[[0-?]{0,64}[ -/]{0,4}[@-~]|\][^\x07\x1b\n]{0,500}(?:\x07|\x1b\\)|\([A-Z]|[78=>])")

@@ -4,7 +4,6 @@ import re
 from dataclasses import replace
 
 from forgekernel.errors import UsageError
-from forgekernel.limits import MAX_OUTPUT_BYTES
 from forgekernel.readers import formats
 from forgekernel.readers.choosing import PRINT_A_RESULT, choose
 from forgekernel.readers.cleaning import clean, decode
@@ -14,6 +13,7 @@ from forgekernel.readers.quantities import UNITS, unit_named
 from forgekernel.readers.reading import ScriptReading, UnreadableError
 from forgekernel.readers.text import read_text
 from forgekernel.readers.timing import Tier
+from forgekernel.util.limits import MAX_OUTPUT_BYTES
 
 _TAIL_BYTES = 2**16
 # A failure that names no backend cannot disqualify one, but the user should see it.

@@ -2,7 +2,7 @@
 
 from forgekernel.commits import Commit
 from forgekernel.report.terminal import console, print_table, say
-from forgekernel.workflows.bisecting import Bisection
+from forgekernel.workflows.gate.bisect import Bisection
 
 _SUBJECT_WIDTH = 50
 

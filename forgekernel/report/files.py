@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 from forgekernel.errors import UsageError
-from forgekernel.whole_files import write_whole
+from forgekernel.util.atomic_write import write_whole
 
 _HEAD_BYTES = 512
 

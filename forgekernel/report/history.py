@@ -8,7 +8,7 @@ from rich.console import Console
 
 from forgekernel.history.records import Series, Trends
 from forgekernel.history.words import listed
-from forgekernel.report.outlook import CPU_TIMES, SIMULATED, outlook
+from forgekernel.report.overview import CPU_TIMES, SIMULATED, outlook
 from forgekernel.report.terminal import console, number, print_notes, print_table, say
 from forgekernel.report.text import counted, one_line
 from forgekernel.report.wording import change_text, interval_of, is_accepted, measure_of, standing, window_of

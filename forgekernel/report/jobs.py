@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from forgekernel.report.terminal import console, print_table, say
 from forgekernel.report.text import one_line
-from forgekernel.workflows.job_status import JobStatus
+from forgekernel.workflows.jobs.status import JobStatus
 
 _WIDEST = 60
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from forgekernel.nightly.records import GateRun, Night
-from forgekernel.report.outlook import QUESTIONS, SIMULATED, latest_of, red_findings
+from forgekernel.report.overview import QUESTIONS, SIMULATED, latest_of, red_findings
 from forgekernel.report.text import one_line, tail, visible
 from forgekernel.report.wording import interval_of, standing, window_of
 

@@ -2,7 +2,7 @@
 
 from forgekernel.history.records import Point
 from forgekernel.nightly.records import GateRun, Night
-from forgekernel.report.outlook import red_findings
+from forgekernel.report.overview import red_findings
 from forgekernel.report.terminal import console, number, print_notes, print_table, say
 from forgekernel.report.wording import interval_of
 

@@ -7,7 +7,7 @@ from typing import TypeVar
 from forgekernel.history.records import Finding, Point, Trends
 from forgekernel.history.words import differences_of
 from forgekernel.nightly.records import GateRun, Night
-from forgekernel.report.outlook import CPU_TIMES, SIMULATED, outlook
+from forgekernel.report.overview import CPU_TIMES, SIMULATED, outlook
 from forgekernel.report.text import code_span
 from forgekernel.report.wording import claim, interval_of, moment, standing, what_of, window_of
 

@@ -3,7 +3,7 @@
 import shlex
 
 from forgekernel.report.terminal import console, print_notes, print_table, say
-from forgekernel.workflows.warmup_records import CacheContents, CacheLabel, Counts, Group, LoadedCache, Warmup
+from forgekernel.workflows.warmup.records import CacheContents, CacheLabel, Counts, Group, LoadedCache, Warmup
 
 
 def print_warmup(warmup: Warmup) -> None:

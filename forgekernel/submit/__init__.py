@@ -1,13 +1,13 @@
 """Backends run jobs. A job is one request and one result."""
 
-from forgekernel import typed_files
 from forgekernel.errors import UsageError
+from forgekernel.submit.backend import Runner
 from forgekernel.submit.host import Host
+from forgekernel.submit.interface import Backend, Conversation, Job, Origin, Outcome, Progress, ShellJob, WorkerJob
 from forgekernel.submit.local import LocalHost
-from forgekernel.submit.protocol import Backend, Conversation, Job, Origin, Outcome, Progress, ShellJob, WorkerJob
-from forgekernel.submit.runner import Runner
 from forgekernel.submit.slurm import SlurmHost
 from forgekernel.submit.ssh import SshHost
+from forgekernel.util import config_files as typed_files
 from forgekernel.workspace import BackendConfig, Workspace
 
 __all__ = [

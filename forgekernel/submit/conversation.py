@@ -11,7 +11,7 @@ import msgspec
 from forgekernel.errors import ForgeError
 from forgekernel.submit import outcomes, specs
 from forgekernel.submit.host import Host
-from forgekernel.submit.protocol import Origin, Outcome, Progress, WorkerJob
+from forgekernel.submit.interface import Origin, Outcome, Progress, WorkerJob
 from forgekernel.submit.shipping import Shipper
 from forgekernel.worker.protocol.findings import Json
 

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from typing import Any, ClassVar
 
 from forgekernel.errors import JobFailed, UsageError
-from forgekernel.submit.protocol import Job
+from forgekernel.submit.interface import Job
 from forgekernel.worker.protocol.findings import Json
 from forgekernel.worker.supervisor.folder import ending
 from forgekernel.worker.supervisor.redaction import Redactor

@@ -15,8 +15,9 @@ from typing import IO
 
 import msgspec
 
-from forgekernel import invocation, typed_files
-from forgekernel.submit.protocol import Origin
+from forgekernel import invocation
+from forgekernel.submit.interface import Origin
+from forgekernel.util import config_files as typed_files
 from forgekernel.worker.hardware import locks
 from forgekernel.worker.supervisor import folder as files
 from forgekernel.workspace import STATE, Workspace

@@ -6,7 +6,7 @@ from typing import Any
 
 from forgekernel.submit import ledger
 from forgekernel.submit.host import Host
-from forgekernel.submit.protocol import Job
+from forgekernel.submit.interface import Job
 from forgekernel.worker.agent.calls import Station
 
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from forgekernel.errors import JobFailed
 from forgekernel.submit.host import Host
-from forgekernel.submit.protocol import Origin, Outcome
+from forgekernel.submit.interface import Origin, Outcome
 from forgekernel.worker.protocol.findings import Json
 from forgekernel.worker.supervisor import folder as files
 

@@ -11,7 +11,7 @@ from pathlib import Path
 from forgekernel.errors import JobFailed, UsageError
 from forgekernel.submit import listing
 from forgekernel.submit.host import Host
-from forgekernel.submit.protocol import Progress
+from forgekernel.submit.interface import Progress
 from forgekernel.worker.agent.mirror import Manifest
 from forgekernel.worker.protocol.findings import Json
 from forgekernel.worker.supervisor import folder as files

@@ -10,7 +10,7 @@ from typing import Any
 
 from forgekernel.submit import ledger, specs
 from forgekernel.submit.host import Host
-from forgekernel.submit.protocol import Job
+from forgekernel.submit.interface import Job
 from forgekernel.submit.slurm_machine import Memory
 from forgekernel.submit.slurm_queue import FORGOTTEN, Queue, slurm
 from forgekernel.worker.agent.calls import Station

@@ -9,10 +9,10 @@ from typing import Any
 import msgspec
 
 from forgekernel import worker
-from forgekernel.limits import MAX_OUTPUT_BYTES
 from forgekernel.submit.host import Host
+from forgekernel.submit.interface import Job, ShellJob
 from forgekernel.submit.listing import imported_neighbours
-from forgekernel.submit.protocol import Job, ShellJob
+from forgekernel.util.limits import MAX_OUTPUT_BYTES
 from forgekernel.worker.protocol.findings import Json
 from forgekernel.worker.supervisor.machine import identity
 

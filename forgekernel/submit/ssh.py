@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from forgekernel.submit.host import Disconnected, Host
-from forgekernel.submit.protocol import Job
+from forgekernel.submit.interface import Job
 from forgekernel.submit.ssh_link import Broken, Link, SshCommand
 
 # How long a connection that has worked is tried again. The job runs on meanwhile.

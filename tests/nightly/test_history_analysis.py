@@ -7,13 +7,13 @@ import pytest
 from msgspec.structs import replace
 from scipy.special import stdtr
 
+from benchmarks.simulation.replay import rehearse
+from benchmarks.simulation.series import Plant, SimulatedSeries
 from forgekernel.history import limits
 from forgekernel.history.analysis import analyse
 from forgekernel.history.frame import frame_of
 from forgekernel.history.records import Acceptance
 from forgekernel.history.regression import decide
-from forgekernel.history.rehearsal import rehearse
-from forgekernel.history.simulated import Plant, SimulatedSeries
 
 SHORT_STEP, LONG_STEP = 0, 2
 

@@ -4,7 +4,7 @@ import json
 
 from support import forge
 
-from forgekernel.workflows.history import load_history
+from forgekernel.workflows.history.load import load_history
 
 
 def test_script_baselines_and_gates_are_kept(workspace):

@@ -8,13 +8,13 @@ import msgspec
 import pytest
 from support import ROOT, forge
 
+from benchmarks.simulation.series import simulate
 from forgekernel import UsageError
 from forgekernel.history import store
-from forgekernel.history.simulated import simulate
 from forgekernel.nightly import folder
 from forgekernel.nightly.records import Night
-from forgekernel.workflows.history import load_history, load_trends
-from forgekernel.workflows.history_edits import accept_slowdown
+from forgekernel.workflows.history.edits import accept_slowdown
+from forgekernel.workflows.history.load import load_history, load_trends
 from forgekernel.workspace import Workspace
 
 FORMATS = ROOT / "tests" / "formats"

@@ -12,7 +12,7 @@ import pytest
 from support import ROOT, command, environment, forge
 
 from forgekernel.history import store
-from forgekernel.workflows.history import load_history, load_trends
+from forgekernel.workflows.history.load import load_history, load_trends
 
 FILES = "results.json", "junit.xml", "summary.md", "report.html"
 KERNEL = """

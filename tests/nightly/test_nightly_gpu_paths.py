@@ -9,9 +9,9 @@ from forgekernel import Options, RefusedError, gate
 from forgekernel.archive import store
 from forgekernel.archive.records import Sustained, Unavailable, fastest
 from forgekernel.submit import Origin, Outcome
-from forgekernel.submit.runner import Runner
-from forgekernel.workflows.nightly import run_nightly
-from forgekernel.workflows.planning import plan
+from forgekernel.submit.backend import Runner
+from forgekernel.workflows.dry_run import plan
+from forgekernel.workflows.nightly.night import run_nightly
 from forgekernel.workspace import Workspace
 
 BASELINE = store.read_record(max((OPERATORS / "cross_entropy" / "baselines").glob("*h100*.json")))

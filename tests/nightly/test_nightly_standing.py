@@ -3,10 +3,10 @@
 import pytest
 from msgspec.structs import replace
 
+from benchmarks.simulation.series import SimulatedSeries
 from forgekernel.history.records import Series
-from forgekernel.history.simulated import SimulatedSeries
+from forgekernel.nightly.gate_status import standing_of
 from forgekernel.nightly.records import GateRun
-from forgekernel.nightly.standing import standing_of
 from forgekernel.results import Result
 
 NO_TIMES = dict.fromkeys(("speedup", "speedup_low", "speedup_high", "candidate_ms", "reference_ms"))

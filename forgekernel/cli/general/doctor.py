@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from forgekernel.cli.shared import forbid, json_option, print_json, running
-from forgekernel.limits import INSTALL_LIMIT_S, REFERENCE_LIMIT_S
+from forgekernel.util.limits import INSTALL_LIMIT_S, REFERENCE_LIMIT_S
 
 if TYPE_CHECKING:
     from forgekernel.doctor.records import Diagnosis
@@ -33,9 +33,9 @@ def command(ops: tuple[str, ...], **flags: Any) -> int:
     import msgspec
 
     from forgekernel.report import doctor as report
-    from forgekernel.workflows.context import require_positive
-    from forgekernel.workflows.doctor import diagnose
-    from forgekernel.workflows.fixing import fix
+    from forgekernel.workflows.common.context import require_positive
+    from forgekernel.workflows.doctor.diagnose import diagnose
+    from forgekernel.workflows.doctor.fix import fix
 
     def examine() -> "Diagnosis":
         with running(flags["backend"], flags["timeout"]) as options:

@@ -4,7 +4,7 @@ import click
 
 from forgekernel.cli.shared import forbid, json_option, print_json
 from forgekernel.errors import INTERRUPTED, JobFailed
-from forgekernel.limits import KEEP_JOBS_DAYS
+from forgekernel.util.limits import KEEP_JOBS_DAYS
 
 _RECENT = 10
 _all = click.option("--all", "everything", is_flag=True, help=f"Not only the open jobs and the last {_RECENT}.")
@@ -33,7 +33,7 @@ def command(context: click.Context, /, **flags: object) -> int | None:
 @json_option
 def list_(everything: bool, backend: str | None, as_json: bool) -> int:
     """List the workspace's jobs, with their stage and their last progress."""
-    from forgekernel.workflows.jobs import list_jobs
+    from forgekernel.workflows.jobs.commands import list_jobs
 
     jobs = list_jobs(backend=backend)
     if as_json:
@@ -52,7 +52,7 @@ def list_(everything: bool, backend: str | None, as_json: bool) -> int:
 @json_option
 def log(job: str, follow: bool, as_json: bool) -> int:
     """Print what a job's processes have printed."""
-    from forgekernel.workflows.jobs import job_log
+    from forgekernel.workflows.jobs.commands import job_log
 
     logs, current = dict[str, str](), None
     try:
@@ -75,7 +75,7 @@ def log(job: str, follow: bool, as_json: bool) -> int:
 @json_option
 def cancel(jobs: tuple[str, ...], as_json: bool) -> int:
     """End jobs and all their processes. The commands that sent them end too."""
-    from forgekernel.workflows.jobs import cancel_jobs
+    from forgekernel.workflows.jobs.commands import cancel_jobs
 
     statuses = cancel_jobs(jobs)
     if as_json:
@@ -94,7 +94,7 @@ def collect(context: click.Context, /, job: str, as_json: bool) -> int:
 
     The jobs that it had sent are waited for and not run again. Those that it had yet to send are run now.
     """
-    from forgekernel.workflows.jobs import resume_command
+    from forgekernel.workflows.jobs.commands import resume_command
 
     if (arguments := resume_command(job)) is None:
         return _collect_alone(job, as_json)
@@ -107,8 +107,8 @@ def collect(context: click.Context, /, job: str, as_json: bool) -> int:
 def _collect_alone(job: str, as_json: bool) -> int:
     """The program that would have made a verdict of a job from Python is gone, so its result is given as it is."""
     from forgekernel.report.progress import progress_display
-    from forgekernel.workflows.failures import message_of
-    from forgekernel.workflows.jobs import await_job
+    from forgekernel.workflows.common.failures import message_of
+    from forgekernel.workflows.jobs.commands import await_job
 
     try:
         with progress_display() as progress:
@@ -130,7 +130,7 @@ def _collect_alone(job: str, as_json: bool) -> int:
 @json_option
 def prune(days: float, as_json: bool) -> int:
     """Remove old jobs and their logs now. It also happens by itself, once a day."""
-    from forgekernel.workflows.jobs import prune_jobs
+    from forgekernel.workflows.jobs.commands import prune_jobs
 
     removed = prune_jobs(days=days)
     if as_json:

@@ -29,7 +29,7 @@ def command(
     Exit status: 0 green, 1 a confirmed regression, 2 a mistake in the list, 4 something could not be measured.
     """
     if merge_history is not None:
-        from forgekernel.workflows.history_edits import merge_history as merge
+        from forgekernel.workflows.history.edits import merge_history as merge
 
         forbid("with --merge-history", "out", "backend", "timeout", "dry_run")
         merged = merge(merge_history, ops=ops)
@@ -44,7 +44,7 @@ def command(
     import msgspec
 
     from forgekernel.report.night import print_night, print_planned
-    from forgekernel.workflows.nightly import plan_nightly, run_nightly
+    from forgekernel.workflows.nightly.night import plan_nightly, run_nightly
 
     with running(backend, timeout) as options:
         night = plan_nightly(ops=ops, options=options) if dry_run else run_nightly(str(out), ops=ops, options=options)

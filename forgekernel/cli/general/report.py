@@ -21,7 +21,7 @@ def command(out: str, op: str | None, workloads: tuple[str, ...], as_json: bool)
     """
     from forgekernel.report import history, page
     from forgekernel.report.files import write_report
-    from forgekernel.workflows.history import load_trends
+    from forgekernel.workflows.history.load import load_trends
 
     gc.disable()  # the records hold no cycles, and each search for them would walk all of history
     trends = load_trends(op, workloads=workloads)

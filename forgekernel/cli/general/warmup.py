@@ -34,7 +34,7 @@ def command(
     With no OP, the references of every card.
     """
     from forgekernel.report.warmup import print_loaded, print_warmup
-    from forgekernel.workflows.warmup import load_cache, warm_up
+    from forgekernel.workflows.warmup.commands import load_cache, warm_up
 
     if load is not None:
         forbid("with --load", "out", "arch", "references", "no_verify", "workloads")

@@ -13,7 +13,8 @@ from forgekernel import anchors
 from forgekernel.history.records import Trends
 from forgekernel.history.words import differences_of
 from forgekernel.nightly.records import Night
-from forgekernel.report import outlook, terminal, text, wording
+from forgekernel.report import overview as outlook
+from forgekernel.report import terminal, text, wording
 from forgekernel.report.page import environment, findings, roofline, signatures, speedups, steps, trend
 from forgekernel.worker.windows import NAMES as WINDOWS
 

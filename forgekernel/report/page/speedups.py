@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from forgekernel.history.records import Point
 from forgekernel.nightly.records import GateRun, Night
-from forgekernel.report.outlook import latest_of
+from forgekernel.report.overview import latest_of
 from forgekernel.report.page.scales import Linear
 
 

@@ -1,0 +1,1 @@
+"""Simulate years of nightly results, to measure how often the nightly raises a false alarm or misses a slowdown."""

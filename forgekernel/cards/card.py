@@ -1,0 +1,245 @@
+"""An operator's card: what card.toml says, checked, and in the form that a job's request takes."""
+
+import hashlib
+import json
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import msgspec
+
+from forgekernel.archive.records import Positive
+from forgekernel.errors import UsageError
+from forgekernel.ncu import GateLine
+from forgekernel.util import config_files as typed_files
+from forgekernel.workspace import Operator
+
+CARD_VERSION = 1
+NEEDS = "A card needs make_inputs, oracle, flops and bytes_moved."
+
+Phase = Literal["fwd", "train"]
+Device = Literal["cuda", "cpu"]
+
+
+class WorkloadTable(msgspec.Struct, frozen=True):
+    params: dict[str, Any] = {}
+    device: Device = "cuda"
+    dtype: Literal["bfloat16", "float16", "float32"] | None = None
+    max_peak_memory_mb: Positive | None = None
+
+
+class CheckTable(msgspec.Struct, frozen=True):
+    params: dict[str, Any]
+    device: Device | None = None
+
+
+class ReferenceTable(msgspec.Struct, frozen=True):
+    file: str | None = None
+    package: str | None = None
+    device: Device | None = None
+    remedy: str | None = None
+
+
+class GateTable(msgspec.Struct, frozen=True):
+    phase: Phase | None = None
+    min_speedup: Positive = 0.98
+    max_peak_memory_mb: Positive | None = None
+    ncu: list[GateLine] = []
+
+
+class CardFile(msgspec.Struct, frozen=True):
+    outputs: Annotated[list[str], msgspec.Meta(min_length=1)]
+    trusted: str
+    workloads: Annotated[dict[str, WorkloadTable], msgspec.Meta(min_length=1)]
+    schema_version: int = CARD_VERSION
+    description: str = ""
+    auxiliary: list[str] = []
+    differentiable: list[str] = []
+    constant: list[str] = []
+    overwritable: list[str] = []
+    overwritable_upstream: bool = False
+    oracle_dtype: Literal["float64", "float32"] = "float64"
+    defaults: dict[str, Any] = {}
+    gate: GateTable = GateTable()
+    references: dict[str, ReferenceTable] = {}
+    checks: dict[str, CheckTable] = {}
+
+
+class Workload(msgspec.Struct, frozen=True):
+    name: str
+    device: Device
+    dtype: str
+    params: dict[str, Any]
+    max_peak_memory_mb: float | None = None
+
+
+def _is_file(path: Path) -> bool:
+    return os.path.isfile(path)  # noqa: PTH113  (it never raises, as for a name that is too long)
+
+
+class Implementation(msgspec.Struct, frozen=True):
+    file: str
+    function: str = "run"
+
+    @staticmethod
+    def at(location: str | Path, base: Path) -> "Implementation":
+        """From `FILE` or `FILE:FUNCTION`."""
+        if not isinstance(location, str | os.PathLike):
+            raise UsageError(f"A kernel runs in a process of its own, so give its file, not {location!r}.")
+        file, colon, function = str(location).rpartition(":")
+        if _is_file(base / location) or not (colon and function.isidentifier()):
+            file, function = str(location), "run"
+        if not _is_file(base / file):
+            raise UsageError(f"There is no file {base / file}. Name a Python file with a `run`, or FILE:FUNCTION.")
+        return Implementation(str((base / file).resolve()), function)
+
+
+@dataclass(frozen=True)
+class Reference:
+    implementation: Implementation
+    table: ReferenceTable
+
+    def digest(self) -> str:
+        return _digest(Path(self.implementation.file), self.implementation.function)
+
+
+def _digest(file: Path, text: str) -> str:
+    """Of the text and the file, with the helpers beside it whose names start with an underscore."""
+    sources = [each.read_bytes().replace(b"\r\n", b"\n") for each in (file, *sorted(file.parent.glob("_*.py")))]
+    return hashlib.sha256(b"\0".join([*sources, text.encode()])).hexdigest()[:12]
+
+
+class Card:
+    def __init__(self, operator: Operator) -> None:
+        if operator.card_folder is None:
+            raise UsageError(
+                f"The operator {operator.name!r} has no card.toml, so only bench scripts can measure it: use "
+                "`baseline --ref-cmd`, `baseline --from-json` or `gate --cmd`, or start a card with `forge new`."
+            )
+        self.op, self._folder = operator.name, operator.card_folder
+        self._path, self.op_file = self._folder / "card.toml", self._folder / "op.py"
+        data = typed_files.read_toml(self._path)
+        typed_files.check_version(data, CARD_VERSION, self._path)
+        self.file = typed_files.convert(data, CardFile, self._path)
+        self.phases: list[Phase] = ["train", "fwd"] if self.file.differentiable else ["fwd"]
+        self.phase = self.checked_phase(self.file.gate.phase or self.phases[0])
+        self.workloads = {name: self._workload(name, table) for name, table in self.file.workloads.items()}
+        found = {file.stem: ReferenceTable() for file in sorted(self._folder.glob("references/[!._]*.py"))}
+        self.references = {
+            name: Reference(Implementation.at(table.file or f"references/{name}.py", self._folder), table)
+            for name, table in (found | self.file.references).items()
+        }
+        self._validate()
+
+    def _workload(self, name: str, table: WorkloadTable) -> Workload:
+        dtype = table.dtype or ("bfloat16" if table.device == "cuda" else "float32")
+        cap_mb = table.max_peak_memory_mb or self.file.gate.max_peak_memory_mb
+        return Workload(name, table.device, dtype, self.file.defaults | table.params, cap_mb)
+
+    def _validate(self) -> None:
+        file = self.file
+        if not self.op_file.is_file():
+            raise UsageError(f"{self.op_file} is missing. {NEEDS}")
+        if file.trusted not in self.references:
+            hint = typed_files.suggestion(file.trusted, self.references)
+            raise UsageError(f"{self._path}: `trusted` names {file.trusted!r}, which is no reference. {hint}")
+        if len(set(file.outputs)) < len(file.outputs) or not set(file.auxiliary) < set(file.outputs):
+            raise UsageError(f"{self._path}: `outputs` must all differ, and `auxiliary` may name some but not all.")
+        if both := set(file.constant) & set(file.overwritable):
+            raise UsageError(f"{self._path}: {', '.join(both)} cannot be both `constant` and `overwritable`.")
+        for name, check in file.checks.items():
+            if not any(_applies(check, workload) for workload in self.workloads.values()):
+                known = sorted({key for workload in self.workloads.values() for key in workload.params})
+                hints = [typed_files.suggestion(key, known) for key in check.params if key not in known]
+                raise UsageError(
+                    f"{self._path}: no workload has all the parameters of `checks.{name}`, so it would never run. "
+                    + (hints[0] if hints else "Put the missing ones under [defaults].")
+                )
+        try:
+            json.dumps(
+                [each.params for each in self.workloads.values()] + [each.params for each in file.checks.values()]
+            )
+        except TypeError:
+            raise UsageError(f"{self._path}: a parameter is a date or a time. Put it in quotes.") from None
+
+    def checked_phase(self, phase: str) -> Phase:
+        for known in self.phases:
+            if phase == known:
+                return known
+        raise UsageError(f"{self.op} has no phase {phase!r}. Choose from: {', '.join(self.phases)}.")
+
+    def require_workloads(self, names: Sequence[str]) -> None:
+        for name in typed_files.listed(names):
+            if name not in self.workloads:
+                raise UsageError(f"{self.op} has no workload {name!r}. {typed_files.suggestion(name, self.workloads)}")
+
+    def select_workloads(self, names: Sequence[str], *, has_gpu: bool) -> list[Workload]:
+        """The named workloads; by default the GPU's, or without a GPU the CPU's."""
+        self.require_workloads(names)
+        on_cpu = [workload for workload in self.workloads.values() if workload.device == "cpu"]
+        on_gpu = [workload for workload in self.workloads.values() if workload.device == "cuda"]
+        chosen = [self.workloads[name] for name in dict.fromkeys(names)] or (on_gpu if has_gpu else on_cpu)
+        chosen = chosen or on_cpu or on_gpu
+        if not has_gpu and (needy := [workload.name for workload in chosen if workload.device == "cuda"]):
+            raise UsageError(
+                f"{', '.join(needy)} needs a CUDA GPU and a torch built for it, and this machine lacks one of them. "
+                + (
+                    f"The CPU workloads are: {', '.join(workload.name for workload in on_cpu)}."
+                    if on_cpu
+                    else f'For the CPU, give a workload `device = "cpu"` in {self._path}.'
+                )
+            )
+        if len({workload.device for workload in chosen}) > 1:
+            raise UsageError("CPU and GPU workloads cannot share a run. Give each kind a command of its own.")
+        return chosen
+
+    def select_references(self, names: Sequence[str]) -> dict[str, Reference]:
+        for name in typed_files.listed(names):
+            if name not in self.references:
+                raise UsageError(
+                    f"{self.op} has no reference {name!r}. {typed_files.suggestion(name, self.references)}"
+                )
+        return {name: self.references[name] for name in names} or self.references
+
+    def checks_for(self, workloads: Sequence[Workload]) -> list[Workload]:
+        """Each check as a variation of each workload, so that a kernel meets only head sizes that it is gated on."""
+        variations: dict[str, Workload] = {}
+        for workload in workloads:
+            for name, check in self.file.checks.items():
+                if _applies(check, workload):
+                    params = workload.params | check.params
+                    variation = Workload(f"{workload.name}/{name}", workload.device, workload.dtype, params)
+                    variations.setdefault(json.dumps([workload.dtype, params], sort_keys=True), variation)
+        return list(variations.values())
+
+    def definition(self, workload: Workload) -> str:
+        """A digest of all that decides what a step of this workload is."""
+        return _digest(self.op_file, self._facts(workload))
+
+    def outline(self, workload: Workload) -> str:
+        """A digest of what card.toml says of it. History goes by this, so that no edit of op.py wipes a level."""
+        return hashlib.sha256(self._facts(workload).encode()).hexdigest()[:12]
+
+    def op_digest(self) -> str:
+        return _digest(self.op_file, "")
+
+    def _facts(self, workload: Workload) -> str:
+        facts = [workload.device, workload.dtype, workload.params, self.file.differentiable, self.file.constant]
+        return json.dumps(facts + self.file.auxiliary, sort_keys=True)
+
+    def fingerprint(self) -> list[str]:
+        """Changes with any file that the card's verdicts rest on."""
+        files = [self._path, self.op_file, *(Path(each.implementation.file) for each in self.references.values())]
+        return [_digest(file, "") if file.is_file() else "" for file in files]
+
+    def for_worker(self) -> dict[str, Any]:
+        keys = ["outputs", "auxiliary", "differentiable", "constant", "oracle_dtype"]
+        keys += ["overwritable", "overwritable_upstream"]
+        trusted = self.references[self.file.trusted].implementation
+        return {key: getattr(self.file, key) for key in keys} | {"op_file": str(self.op_file), "trusted": trusted}
+
+
+def _applies(check: CheckTable, workload: Workload) -> bool:
+    return check.device in (None, workload.device) and check.params.keys() <= workload.params.keys()

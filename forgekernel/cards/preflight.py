@@ -1,0 +1,129 @@
+"""Faults that show in a card's or a candidate's source, without running it. What cannot be told from there passes."""
+
+import ast
+import contextlib
+import sys
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from forgekernel.cards.card import NEEDS, Card, Implementation, Workload
+from forgekernel.errors import UsageError
+
+# Each function of op.py, and what it is given beside the workload's parameters.
+_OF_A_CARD = {"make_inputs": {"dtype", "generator"}, "flops": {"phase"}, "bytes_moved": {"phase", "itemsize"}}
+
+
+class _Module:
+    def __init__(self, file: Path) -> None:
+        self.file = file
+        try:
+            self.tree = ast.parse(file.read_bytes(), file)
+            compile(self.tree, file, "exec", dont_inherit=True)
+        except OSError as error:
+            raise UsageError(f"Cannot read {file}: {error.strerror}.") from None
+        except (SyntaxError, ValueError, RecursionError) as error:
+            place = f", line {error.lineno}" if isinstance(error, SyntaxError) and error.lineno else ""
+            raise UsageError(f"{file}{place} is not valid Python: {getattr(error, 'msg', error)}.") from None
+
+    def _bindings(self, name: str) -> list[ast.AST]:
+        def binds(node: ast.AST) -> bool:
+            if isinstance(node, ast.alias):
+                return (node.asname or node.name) in (name, "*")
+            if isinstance(node, ast.Name):
+                return node.id in ("globals", "exec") or (node.id == name and isinstance(node.ctx, ast.Store))
+            return isinstance(node, ast.FunctionDef | ast.ClassDef) and node.name == name
+
+        return list(filter(binds, ast.walk(self.tree)))
+
+    def arguments(self, name: str, remedy: str) -> ast.arguments | None:
+        """None unless the function is one plain `def`."""
+        if not (bindings := self._bindings(name)):
+            raise UsageError(f"{self.file} has no function `{name}`. {remedy}")
+        only = bindings[0]
+        plain = len(bindings) == 1 and only in self.tree.body
+        return only.args if plain and isinstance(only, ast.FunctionDef) and not only.decorator_list else None
+
+    def imports(self) -> Iterator[str]:
+        """Those that are made whatever happens."""
+        for node in self.tree.body:
+            if isinstance(node, ast.Import):
+                yield from (alias.name.partition(".")[0] for alias in node.names)
+            elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
+                yield node.module.partition(".")[0]
+
+
+def _required(arguments: ast.arguments) -> set[str]:
+    positional = [*arguments.posonlyargs, *arguments.args]
+    keywords = zip(arguments.kwonlyargs, arguments.kw_defaults, strict=True)
+    by_keyword = (each for each, default in keywords if not default)
+    return {each.arg for each in (*positional[: len(positional) - len(arguments.defaults)], *by_keyword)}
+
+
+def _accepted(arguments: ast.arguments) -> set[str]:
+    return {each.arg for each in (*arguments.args, *arguments.kwonlyargs)}
+
+
+def _misfit(arguments: ast.arguments, sure: set[str], possible: set[str] | None) -> str | None:
+    """Why a call by keyword must fail. It has the `sure` names, and none beyond the `possible` ones."""
+    if not arguments.kwarg and (unknown := sure - _accepted(arguments)):
+        return f"does not take {', '.join(sorted(unknown))}"
+    if possible is not None and (lacking := _required(arguments) - possible):
+        return f"needs {', '.join(sorted(lacking))}"
+    return None
+
+
+def check_card(card: Card, workloads: Sequence[Workload]) -> None:
+    op = _Module(card.op_file)
+    for name, given in _OF_A_CARD.items():
+        arguments = op.arguments(name, NEEDS)
+        for workload in workloads:
+            names = given | workload.params.keys()
+            if arguments and (fault := _misfit(arguments, names, names)):
+                raise UsageError(f"{op.file}: `{name}` {fault}, but {workload.name} gives {', '.join(sorted(names))}.")
+    check_implementation(card, card.references[card.file.trusted].implementation)
+
+
+def _wrong_arguments(card: Card, module: _Module, name: str) -> str | None:
+    arguments = module.arguments(name, "Define it, or name one as FILE:FUNCTION.")
+    inputs = _Module(card.op_file).arguments("oracle", NEEDS)
+    if (
+        arguments
+        and inputs
+        and (fault := _misfit(arguments, _required(inputs), None if inputs.kwarg else _accepted(inputs)))
+    ):
+        order = ", ".join(each.arg for each in (*inputs.args, *inputs.kwonlyargs))
+        return f"{module.file}: `{name}` {fault}. The inputs of {card.op} are passed by keyword: {order}."
+    return None
+
+
+def with_hint(card: Card, implementation: Implementation, outcome: dict[str, Any]) -> dict[str, Any]:
+    """A trial's outcome, with the right names if it crashed on wrong ones. Python's own error does not give them."""
+    if (finding := outcome["finding"]) and finding["verdict"] == "error":
+        # The worker has told of a file that cannot be loaded.
+        with contextlib.suppress(UsageError):
+            if hint := _wrong_arguments(card, _Module(Path(implementation.file)), implementation.function):
+                return outcome | {"finding": finding | {"reasons": [*finding["reasons"], hint]}}
+    return outcome
+
+
+def check_implementation(card: Card, implementation: Implementation) -> list[str]:
+    """Returns the modules that it and its neighbours import from outside the standard library."""
+    file, name = Path(implementation.file), implementation.function
+    module = _Module(file)
+    if fault := _wrong_arguments(card, module, name):
+        raise UsageError(fault)
+    modules, outside = {file: module}, set()
+    libraries, waiting = {"torch", *(each.table.package for each in card.references.values())}, [module]
+    while waiting:
+        for imported in set(waiting.pop().imports()) - sys.stdlib_module_names:
+            neighbour = file.with_name(f"{imported}.py")
+            # A neighbour hides no installed package, and a card's `torch.py` is named after one.
+            if imported in libraries:
+                outside.add(imported)
+            elif neighbour.is_file() and neighbour not in modules:
+                modules[neighbour] = _Module(neighbour)
+                waiting.append(modules[neighbour])
+            elif not (neighbour.is_file() or file.with_name(imported).is_dir()):
+                outside.add(imported)
+    return sorted(outside)

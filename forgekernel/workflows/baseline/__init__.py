@@ -1,0 +1,1 @@
+"""Archive a baseline from a card's references, from a bench script, or from a file."""

@@ -1,0 +1,228 @@
+"""Measure a card's references and archive the fastest run."""
+
+import functools
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+
+from forgekernel.archive import store
+from forgekernel.archive.records import Baseline, Reading, Role, Run, Sustained, Unavailable, fastest
+from forgekernel.cards import Reference, Workload
+from forgekernel.errors import JobFailed, NoMeasurementError, RefusedError, WrongReferenceError
+from forgekernel.results import ArchiveEntry
+from forgekernel.submit import Outcome, WorkerJob
+from forgekernel.util.limits import BASELINE_RUNS
+from forgekernel.workflows.baseline import runs
+from forgekernel.workflows.common import lookup, signatures
+from forgekernel.workflows.common.context import Context, Options, new_seed
+from forgekernel.workflows.common.readings import headline, reading_from, reading_notes
+
+
+@dataclass(frozen=True)
+class _Measured:
+    job: str
+    sendings: int
+    result: dict[str, Any]
+    readings: list[Reading]
+
+
+def measure_baseline(
+    op: str,
+    *,
+    references: Sequence[str] = (),
+    workloads: Sequence[str] = (),
+    repeat: int = BASELINE_RUNS,
+    role: Role = "library",
+    force: bool = False,
+    ncu: bool = True,
+    options: Options | None = None,
+) -> ArchiveEntry:
+    """Check and time the card's references in `repeat` jobs, and archive the fastest."""
+    runs.check_request(role, repeat)
+    context = Context(op, options)
+    chosen = context.card.select_references(references)
+    selected = context.workloads(workloads)
+    own = [entry for entry in lookup.entries(context, selected) if lookup.is_own(context, entry, role)]
+    covering = lookup.targets(own, selected)
+    if len(covering) == len(selected) and not force:
+        raise RefusedError(
+            f"This machine has a {role} baseline of {op} already: {covering[selected[0].name].path}. "
+            "See it with --show, or add a new one with --force; the old one is kept."
+        )
+    return archive_references(context, chosen, selected, repeat=repeat, role=role, ncu=ncu)
+
+
+def archive_references(
+    context: Context,
+    references: dict[str, Reference],
+    workloads: Sequence[Workload],
+    *,
+    repeat: int = BASELINE_RUNS,
+    role: Role = "library",
+    ncu: bool = True,
+) -> ArchiveEntry:
+    store.ensure_writable(context.operator)
+    card, environment = context.card, context.environment(workloads[0].device)
+    unavailable = [each for name in references if (each := obstacle(context, name, environment.device))]
+    able = {name: each for name, each in references.items() if name not in {one.reference for one in unavailable}}
+    if not able:
+        raise _nothing_ran(unavailable, *context.machine_notes())
+    # Taken first, so that an edit while the jobs wait or run makes the record stale.
+    definitions = {each.name: card.definition(each) for each in workloads}
+    together = []
+    if context.backend.queues:
+        jobs = [_job(context, able, workloads, number) for number in range(1, repeat + 1)]
+        together = context.backend.run_all(jobs, context.progress)
+        for job, outcome in zip(jobs, together, strict=True):
+            context.note_duration(job, outcome)
+    run_once = functools.partial(_run_once, context, able, workloads, unavailable, dict(enumerate(together, 1)))
+    measured, notes = runs.repeated(run_once, repeat)
+
+    # Runs are comparable only over the workloads that all of them measured.
+    covered = [
+        workload
+        for workload in workloads
+        if all(any(reading.workload == workload.name for reading in run.readings) for run, _ in measured)
+    ]
+    if not covered:
+        raise NoMeasurementError("No workload was measured in every run. Try again, with fewer references.")
+    notes += [
+        f"No reference could run {each.name}, so it has no baseline." for each in workloads if each not in covered
+    ]
+    winners = [[fastest(run.readings, each.name, card.phase) for each in covered] for run, _ in measured]
+    stored_runs = [
+        Run(
+            job=run.job,
+            attempts=run.sendings + attempts - 1,
+            readings=run.readings,
+            **run.result["origin"],
+            **headline(best).figures(),
+        )
+        for (run, attempts), best in zip(measured, winners, strict=True)
+    ]
+    anchors_ms = [run.ms_device or run.ms for run in stored_runs]
+    index = anchors_ms.index(min(anchors_ms))
+    kept, best = measured[index][0], winners[index]
+
+    for position, workload in enumerate(covered):
+        spread = runs.spread_of([run[position].anchor_ms for run in winners])
+        notes += runs.spread_notes(spread, f"The runs of {workload.name}")
+    notes += reading_notes(best, max(run.result["foreign_processes"] for run, _ in measured))
+    if environment.device == "cpu":
+        notes.append("This is CPU time on one thread, and says nothing of a GPU. The host-bound check was not made.")
+
+    kernel_times = {each.workload: kept.result["readings"][kept.readings.index(each)]["kernel_times"] for each in best}
+    found = signatures.from_cupti(kernel_times)
+    if ncu:
+        targets = {each.workload: references[str(each.reference)].implementation for each in best}
+        found, remarks = signatures.take_signatures(context, covered, targets, card.phase, kernel_times)
+        notes += remarks
+
+    failed = [each for run, _ in measured for each in _failed_to_run(run.result, references)]
+    baseline = Baseline(
+        **context.provenance(),
+        **stored_runs[index].figures(),
+        **runs.headline_signature(found.get(covered[0].name)),
+        role=role,
+        source="card",
+        ref_name=", ".join(dict.fromkeys(str(each.reference) for each in best)),
+        job=kept.job,
+        shape="; ".join(_shape(each) for each in covered),
+        hardware=environment.hardware,
+        cluster=context.backend.name,
+        phase=card.phase,
+        n_workloads=len(covered),
+        workloads=[each.name for each in covered],
+        samples_ms=[run.ms for run in stored_runs],
+        spread=runs.spread_of(anchors_ms),
+        notes=notes,
+        unavailable=unavailable + list(dict.fromkeys(failed)),
+        environment=replace(
+            environment, references={name: each for name, each in environment.references.items() if name in references}
+        ),
+        definitions={each.name: definitions[each.name] for each in covered},
+        readings=kept.readings,
+        sustained=_sustained(measured, covered),
+        signatures=found,
+        runs=stored_runs,
+    )
+    return runs.archive(context, baseline, stored_runs[index])
+
+
+def _sustained(
+    measured: Sequence[tuple[_Measured, int]], covered: Sequence[Workload]
+) -> dict[str, dict[str, Sustained]]:
+    found = {name: each for run, _ in measured for name, each in run.result.get("sustained", {}).items()}
+    wanted = {each.name: found[each.name] for each in covered if each.name in found}
+    return msgspec.convert(wanted, dict[str, dict[str, Sustained]])
+
+
+def _job(context: Context, references: dict[str, Reference], workloads: Sequence[Workload], number: int) -> WorkerJob:
+    implementations = {name: each.implementation for name, each in references.items()}
+    request: dict[str, Any] = {"references": implementations, "phases": context.card.phases, "checks": []}
+    if number == 1:
+        # Every run checks the shapes that it times. The awkward ones, and the long blocks, are needed only once.
+        request["checks"] = context.card.checks_for(workloads)
+        request["sustained_phase"] = context.card.phase if workloads[0].device == "cuda" else None
+    return context.worker_job("measure", workloads, seed=new_seed(), **request)
+
+
+def _run_once(
+    context: Context,
+    references: dict[str, Reference],
+    workloads: Sequence[Workload],
+    unavailable: list[Unavailable],
+    ready: dict[int, Outcome],
+    number: int,
+    label: str,
+) -> _Measured:
+    outcome = ready.pop(number, None) or context.run_job(_job(context, references, workloads, number), label)
+    result = context.result_of(outcome)
+    if wrong := result["wrong"]:
+        where = f" on {wrong['workload']}" if wrong["workload"] else ""
+        raise WrongReferenceError(
+            f"Nothing was archived: the reference {wrong['reference']} is {wrong['finding']['verdict']}{where} "
+            f"(seed {outcome.seed}). {' '.join(wrong['finding']['reasons'])} Mend it or the card's oracle, or "
+            f"name the others in `forge {context.operator.name} baseline --ref`.",
+            reference=wrong["reference"],
+        )
+    if not result["readings"]:
+        raise _nothing_ran(unavailable + _failed_to_run(result, references))
+    hardware = context.environment(workloads[0].device).hardware
+    return _Measured(
+        outcome.job_id, outcome.attempts, result, [reading_from(each, hardware) for each in result["readings"]]
+    )
+
+
+def obstacle(context: Context, name: str, device: str) -> Unavailable | None:
+    table = context.card.references[name].table
+    if table.device not in (None, device):
+        need = "a CUDA GPU" if table.device == "cuda" else "the CPU"
+        return Unavailable(name, None, f"It runs only on {need}.", f"Measure a workload on {need}.")
+    if table.package and not context.is_installed(table.package):
+        return Unavailable(name, None, f"{table.package} is not installed.", table.remedy)
+    return None
+
+
+def _failed_to_run(result: dict[str, Any], references: dict[str, Reference]) -> list[Unavailable]:
+    return [
+        Unavailable(
+            **each,
+            remedy=references[each["reference"]].table.remedy or "Run `check` on its file to see the traceback.",
+        )
+        for each in result["unavailable"]
+    ]
+
+
+def _nothing_ran(unavailable: list[Unavailable], *notes: str) -> JobFailed:
+    lines = dict.fromkeys(f"  {each.reference}: {each.reason} {each.remedy or ''}".rstrip() for each in unavailable)
+    return JobFailed("\n".join(["No reference can run here, so nothing was archived.", *lines, *notes]))
+
+
+def _shape(workload: Workload) -> str:
+    return " ".join(
+        [f"{workload.name}:", *(f"{key}={value}" for key, value in workload.params.items()), workload.dtype]
+    )

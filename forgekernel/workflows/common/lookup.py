@@ -1,0 +1,95 @@
+"""Find the records that apply to this machine."""
+
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from forgekernel import invocation
+from forgekernel.archive import matching, store
+from forgekernel.archive.records import Role
+from forgekernel.cards import Workload
+from forgekernel.results import ArchiveEntry
+from forgekernel.workflows.common.context import Context, Options
+
+
+def entries(context: Context, workloads: Sequence[Workload] | None = None) -> list[ArchiveEntry]:
+    """Every record, the first in line for a target first: `architecture` before `library`, then the newest."""
+    definitions = {}
+    if context.operator.card_folder:
+        relevant = context.card.workloads.values() if workloads is None else workloads
+        definitions = {workload.name: context.card.definition(workload) for workload in relevant}
+    found = []
+    for stored in store.read_all(context.operator):
+        baseline = stored.baseline
+        here = context.environment(baseline.environment.device if baseline.source == "card" else None)
+        found.append(ArchiveEntry(baseline, str(stored.path), matching.differences(baseline, here, definitions)))
+    return sorted(found, key=lambda entry: entry.baseline.role != "architecture")
+
+
+def is_own(context: Context, entry: ArchiveEntry, role: Role) -> bool:
+    """Whether this machine has this record in the workspace already. One that only ships with forge blocks nothing."""
+    in_workspace = entry.path.startswith(f"{context.operator.archive_folder}/")
+    being_collected = any(invocation.is_collecting(run.job) for run in entry.baseline.runs)
+    return in_workspace and entry.baseline.role == role and not entry.differences and not being_collected
+
+
+def targets(found: Sequence[ArchiveEntry], workloads: Sequence[Workload]) -> dict[str, ArchiveEntry]:
+    """The record that fixes each workload's target, for those that have one."""
+    current = [entry for entry in reversed(found) if not entry.differences]
+    return {each.name: entry for each in workloads for entry in current if each.name in entry.baseline.definitions}
+
+
+def describe_misfit(entry: ArchiveEntry) -> str:
+    baseline = entry.baseline
+    kind = "foreign" if entry.differences[0].startswith("hardware") else "stale"
+    return f"The {baseline.role} baseline of {baseline.created[:10]} is {kind}: {'; '.join(entry.differences)}."
+
+
+def misfit_notes(found: Sequence[ArchiveEntry], workloads: Sequence[Workload]) -> list[str]:
+    """Name each record that would have been a target on another machine, or before something changed."""
+    notes = []
+    for workload in workloads:
+        covering = [entry for entry in found if workload.name in entry.baseline.definitions]
+        for role in ("architecture", "library"):
+            of_role = [entry for entry in covering if entry.baseline.role == role]
+            if any(not entry.differences for entry in of_role):
+                break
+            notes += [describe_misfit(entry) for entry in of_role[:1]]
+    return list(dict.fromkeys(notes))
+
+
+def list_baselines(op: str, *, workloads: Sequence[str] = (), options: Options | None = None) -> list[ArchiveEntry]:
+    """Every record of `op`, or those of some workloads. The first with no `differences` is this machine's target."""
+    context = Context(op, options)
+    if workloads:
+        context.card.require_workloads(workloads)
+        found = entries(context, [context.card.workloads[name] for name in workloads])
+        found = [entry for entry in found if not entry.baseline.definitions.keys().isdisjoint(workloads)]
+    else:
+        found = entries(context)
+    notes = context.machine_notes() if found else []
+    return [replace(each, baseline=replace(each.baseline, notes=each.baseline.notes + notes)) for each in found]
+
+
+def in_force(
+    found: Sequence[ArchiveEntry],
+    *,
+    role: str | None = None,
+    workloads: Sequence[str] = (),
+    shape: str | None = None,
+    hardware: str | None = None,
+) -> list[ArchiveEntry]:
+    """This machine's records that no newer one has wholly replaced, narrowed by what is given."""
+    shown = []
+    taken: set[tuple[str, str | None, str | None]] = set()
+    for entry in found:
+        baseline = entry.baseline
+        covered: list[str | None] = [*baseline.definitions] or [baseline.shape]
+        subjects = [name for name in covered if name in workloads or not workloads]
+        claims = {(baseline.role, baseline.hardware, subject) for subject in subjects}
+        wanted = role in (None, baseline.role) and shape in (None, baseline.shape)
+        wanted &= hardware is None or matching.same_hardware(hardware, baseline.hardware or "")
+        if wanted and not entry.differences and not claims <= taken:
+            shown.append(entry)
+            taken |= claims
+    return shown

@@ -1,0 +1,96 @@
+"""Run a user's bench script once, and read it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from forgekernel import anchors
+from forgekernel.archive.records import Figures, Run, Script
+from forgekernel.errors import JobFailed, UsageError
+from forgekernel.readers import UNITS, AmbiguousError, ScriptReading, UnreadableError, read_output
+from forgekernel.submit import Outcome
+from forgekernel.worker.hardware.peaks import peak_of
+from forgekernel.workflows.common.context import Context, with_origin
+
+_TAIL_BYTES = 4000
+
+
+@dataclass(frozen=True)
+class ScriptRun:
+    run: Run
+    reading: ScriptReading
+    stdout: bytes
+
+
+def checked_script(command: str, select: str | None, unit: str | None) -> Script:
+    if not command.strip() or "\0" in command:
+        raise UsageError("The command is empty or holds a NUL. Give a shell command that prints a timing.")
+    if unit is not None:
+        unit = unit.replace("µ", "u").replace("μ", "u")
+        if unit not in UNITS:
+            raise UsageError(f"There is no unit {unit!r}. Choose from: {', '.join(UNITS)}.")
+    return Script(command, select, unit)
+
+
+def tail(context: Context, output: bytes, size_bytes: int = _TAIL_BYTES) -> str:
+    """Redacted before it is cut, so that the cut leaves no part of a value."""
+    text: str = context.backend.redact({"log": output[-4 * _TAIL_BYTES :].decode(errors="replace")})["log"]
+    return text.encode()[-size_bytes:].decode(errors="replace")
+
+
+def run_script(context: Context, script: Script, label: str) -> ScriptRun:
+    return read_script(context, script, context.run_shell(script.command, label))
+
+
+def read_script(context: Context, script: Script, outcome: Outcome) -> ScriptRun:
+    if outcome.failure:
+        said = outcome.stderr_tail or tail(context, outcome.stdout, 1000)
+        raise JobFailed(
+            f"The command {outcome.failure}, so nothing that it printed is a reading.\n{said}".strip(),
+            retryable=outcome.retryable,
+            kind=outcome.kind,
+        )
+    try:
+        reading = read_output(outcome.stdout, select=script.select, unit=script.unit)
+    except AmbiguousError:
+        raise  # another try would be as ambiguous
+    except UnreadableError as error:
+        stderr = (
+            f"\nStandard error is not read; add `2>&1` if the timing is there. It ended:\n{outcome.stderr_tail[-500:]}"
+        )
+        said = context.backend.redact({"log": str(error)})["log"]
+        raise JobFailed(f"{said}{stderr if outcome.stderr_tail else ''}") from None
+    figures = anchors.with_host_ratio(Figures(**{name: getattr(reading, name) for name in Figures.__struct_fields__}))
+    run = Run(
+        job=outcome.job_id,
+        attempts=outcome.attempts,
+        workload_ms=reading.workload_ms,
+        read_from=reading.source,
+        **figures.figures(),
+        **with_origin({}, outcome.origin)["origin"],
+    )
+    return ScriptRun(run, reading, outcome.stdout)
+
+
+def gpu_notes(runs: Sequence[Run], commands: Sequence[str]) -> list[str]:
+    notes = []
+    if any(run.contended for run in runs):
+        notes.append("The GPU had another process on it, so the readings may be contended.")
+    if any(run.gpu_uuid for run in runs) and any("CUDA_VISIBLE_DEVICES=" in command for command in commands):
+        notes.append(
+            "A command sets CUDA_VISIBLE_DEVICES, so it may have used another GPU than the one that was locked and "
+            "recorded. Set it for forge instead."
+        )
+    return notes
+
+
+def figure_notes(figures: Figures, hardware: str | None) -> list[str]:
+    """What a reader of someone else's measurement should be told about it."""
+    notes, peak = anchors.host_notes(figures), peak_of(hardware)
+    doubt = "Check the FLOP count, and that the script waits for the GPU."
+    if peak and figures.tflops and figures.tflops > peak.tflops:
+        notes.append(
+            f"{figures.tflops:g} TFLOP/s is above the dense bf16 peak of {hardware}, {peak.tflops:g} TFLOP/s. {doubt}"
+        )
+    if figures.mfu and figures.mfu > 100:
+        notes.append(f"An MFU of {figures.mfu:g}% is above the card's peak. {doubt}")
+    return notes

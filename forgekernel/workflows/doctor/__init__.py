@@ -1,0 +1,1 @@
+"""Diagnose a host's environment and apply the proposed fixes."""

@@ -1,0 +1,34 @@
+"""Carry out a diagnosis's plan on the backend's host."""
+
+import dataclasses
+import shlex
+from typing import Any
+
+from forgekernel.doctor.records import Diagnosis, Install, Repair
+from forgekernel.util.limits import INSTALL_LIMIT_S
+from forgekernel.workflows.common.context import Options, require_positive
+from forgekernel.workflows.common.host import Host
+
+_SLACK_S = 60.0
+
+
+def fix(diagnosis: Diagnosis, *, limit_s: float = INSTALL_LIMIT_S, options: Options | None = None) -> Repair:
+    """Install without asking, on the backend that was diagnosed. `limit_s` is for each install."""
+    require_positive("--install-timeout", limit_s)
+    commands = {mend.name: mend.command for mend in diagnosis.plan if mend.command}
+    if not commands:
+        return Repair([], torch_changed=False)
+    host = Host(dataclasses.replace(options or Options(), backend=diagnosis.backend))
+    steps = [{"name": name, "command": shlex.split(command)} for name, command in commands.items()]
+    result = host.ask({"task": "install", "steps": steps, "limit_s": limit_s}, _SLACK_S + limit_s * len(steps))
+    outcomes = dict(zip(commands, result["outcomes"], strict=False))
+    installs = [_install(name, command, outcomes.get(name)) for name, command in commands.items()]
+    return Repair(installs, result["torch_changed"])
+
+
+def _install(name: str, command: str, outcome: dict[str, Any] | None) -> Install:
+    if outcome is None:
+        return Install(name, command, "not_run")
+    if outcome["exit_code"] is None:
+        return Install(name, command, "timed_out", outcome["log"])
+    return Install(name, command, "failed" if outcome["exit_code"] else "installed", outcome["log"])

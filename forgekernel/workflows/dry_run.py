@@ -1,0 +1,149 @@
+"""`--dry-run`: the card, the candidate and the backend checked, and the time estimated, with no GPU taken."""
+
+import math
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from forgekernel import durations
+from forgekernel.cards import Implementation, Workload, preflight
+from forgekernel.commits import Repository
+from forgekernel.durations import Work
+from forgekernel.errors import RefusedError
+from forgekernel.util.limits import BASELINE_RUNS
+from forgekernel.workflows.baseline import runs
+from forgekernel.workflows.common import lookup, scripts
+from forgekernel.workflows.common.context import Context, Options, require_positive
+from forgekernel.workflows.gate import bisect as bisecting
+from forgekernel.workflows.gate import profile as profiling
+from forgekernel.workflows.gate import script_gate
+from forgekernel.workflows.gate import versions as rivals
+from forgekernel.workflows.gate import watch as watching
+from forgekernel.workflows.gate.plan import require_regimes, require_sustained
+
+# A kind of job, its workloads, and how often it runs: at least, and at most.
+_Jobs = list[tuple[str, Sequence[Workload], int, int]]
+
+
+def plan(op: str, verb: str, flags: dict[str, Any], options: Options) -> dict[str, Any]:
+    """`flags` are those of the command `verb`, by their names in Python."""
+    start, context = time.monotonic(), Context(op, options)
+    context.backend.validate()
+    if flags.get("min_speedup") is not None:
+        require_positive("--min-speedup", flags["min_speedup"])
+    runs.check_request("library", flags.get("repeat", 1))
+    planned: dict[str, Any] = {"op": op, "backend": context.backend.name, "workspace": str(context.workspace.root)}
+    notes: list[str] = []
+    if (command := flags.get("command")) is not None:
+        planned["command"] = scripts.checked_script(command, flags.get("select"), flags.get("unit")).command
+        if verb == "gate" and context.knows_machine:
+            try:
+                script_gate.find_baseline(context, flags.get("shape"), flags.get("hardware"), flags["frozen"])
+            except RefusedError as refusal:
+                notes.append(f"The command is refused. {refusal}")
+        # A gate's reference is taken to need as long as the candidate.
+        least, most = (
+            [flags["repeat"]] * 2 if verb == "baseline" else [2 * min(script_gate.LOOKS), 2 * max(script_gate.LOOKS)]
+        )
+        jobs: _Jobs = [(durations.script_kind(command), (), least, most)]
+    else:
+        jobs = _plan_card(context, verb, flags, planned, notes)
+    return planned | _estimate(context, jobs, time.monotonic() - start, notes) | {"notes": notes}
+
+
+def _plan_card(context: Context, verb: str, flags: dict[str, Any], planned: dict[str, Any], notes: list[str]) -> _Jobs:
+    card, names = context.card, flags["workloads"]
+    card.checked_phase(flags.get("phase") or card.phase)
+    card.require_workloads(names)
+    watching.require_attempts(flags.get("attempts"))
+    if flags.get("against") is not None or flags.get("against_python") is not None:
+        rivals.require_live(frozen=flags["frozen"])
+    every = [card.workloads[name] for name in names or card.workloads]
+    preflight.check_card(card, [*every, *card.checks_for(every)])
+    if flags.get("file") is None:
+        planned["references"] = list(card.select_references(flags.get("references", ())))
+    else:
+        implementation = Implementation.at(flags["file"], Path.cwd())
+        planned["candidate"] = f"{implementation.file}:{implementation.function}"
+        imports = preflight.check_implementation(card, implementation)
+        notes += [
+            f"The candidate imports {name}, which the backend's Python may lack." for name in context.absent(imports)
+        ]
+        if flags.get("against") is not None:
+            repository = Repository(Path(implementation.file))
+            repository.require_file(repository.commit(flags["against"]))
+        if flags.get("against_python") is not None:
+            rivals.checked_python(context, flags["against_python"])
+    if not context.knows_machine:
+        planned |= {"hardware": None, "workloads": list(names) or None, "checks": None}
+        planned["note"] = "No job has looked at this cluster's nodes yet."
+        return []
+    selected = context.workloads(names)
+    require_regimes([flags.get("regime", "burst")], selected)
+    if verb == "profile" and flags["file"] is not None:
+        profiling.require_gpu(selected)
+    context.cache_file(selected[0].device)
+    planned["hardware"] = context.environment(selected[0].device).hardware
+    planned |= {
+        "workloads": [each.name for each in selected],
+        "checks": [each.name for each in card.checks_for(selected)],
+    }
+    return _jobs(context, verb, flags, selected, notes)
+
+
+def _jobs(context: Context, verb: str, flags: dict[str, Any], selected: list[Workload], notes: list[str]) -> _Jobs:
+    on_gpu, gate = selected[0].device == "cuda", "sustained" if flags.get("regime") == "sustained" else "gate"
+
+    def profile(workloads: Sequence[Workload]) -> _Jobs:
+        return [("profile", workloads, 1, 1)] if on_gpu and not flags.get("no_ncu") else []
+
+    if verb == "check":
+        return [("check", selected, 1, 1)]
+    if verb == "bisect":
+        _, repository, good, bad = bisecting.commits_of(flags["file"], flags["good"], flags["bad"])
+        count = len(repository.suspects(bad, [good]))
+        return [
+            (gate, selected, 1, 1),
+            (gate, selected[:1], 1 + int(math.log2(count)), 1 + math.ceil(math.log2(count))),
+        ]
+    if flags.get("against") is not None or flags.get("against_python") is not None:
+        return [(gate, selected, 1, 1)]
+    found = lookup.entries(context, selected)
+    if verb == "baseline":
+        own = [entry for entry in found if lookup.is_own(context, entry, flags["role"] or "library")]
+        if len(lookup.targets(own, selected)) == len(selected) and not flags["force"]:
+            notes.append("This machine has this baseline already, so without --force the command is refused.")
+        return [("measure", selected, flags["repeat"], flags["repeat"]), *profile(selected)]
+    jobs: _Jobs = []
+    if lacking := [each for each in selected if each.name not in lookup.targets(found, selected)]:
+        measures = flags["file"] is not None and not flags.get("frozen")
+        outcome = "one is measured first" if measures else "the command is refused"
+        notes.append(f"This machine has no baseline for {', '.join(each.name for each in lacking)}, so {outcome}.")
+        jobs = [("measure", lacking, BASELINE_RUNS, BASELINE_RUNS), *profile(lacking)] if measures else []
+    elif flags.get("frozen") and gate == "sustained":
+        baselines = {name: entry.baseline for name, entry in lookup.targets(found, selected).items()}
+        require_sustained(context, baselines, flags.get("phase") or context.card.phase)
+    if verb == "profile":
+        return [*jobs, ("check", selected, 1, 1), *profile(selected)] if flags["file"] is not None else []
+    if verb == "watch":
+        notes.append("The estimate is a gate's, and stands for the start of the watch and its first attempt.")
+    return [
+        *jobs,
+        (gate, selected, 1, 1),
+        *(profile(selected) if verb == "gate" and context.card.file.gate.ncu else []),
+    ]
+
+
+def _estimate(context: Context, jobs: _Jobs, own_s: float, notes: list[str]) -> dict[str, Any]:
+    """The dry run has just paid what the command pays before its first job: `own_s`."""
+    earlier, parts = durations.read(context.workspace), [durations.Estimate(own_s, own_s, own_s)]
+    for kind, workloads, least, most in jobs:
+        work = Work(context.operator.name, context.backend.name, kind, [each.name for each in workloads])
+        if one := durations.estimate(earlier, work):
+            parts.append(one.times(least, most))
+    if not jobs or len(parts) <= len(jobs):
+        notes.append("There is no estimate, because this workspace has not yet run such jobs on this backend.")
+        return dict.fromkeys(("estimate_s", "estimate_low_s", "estimate_high_s"))
+    low_s, likely_s, high_s = (round(each, 1) for each in durations.total(parts))
+    return {"estimate_s": likely_s, "estimate_low_s": low_s, "estimate_high_s": high_s}

@@ -1,0 +1,1 @@
+"""Check kernels and time them against their targets: `check`, `gate`, `compare`, `watch`, `bisect`, `profile`."""

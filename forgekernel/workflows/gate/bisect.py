@@ -1,0 +1,188 @@
+"""`bisect`: the commit that made a kernel slower or wrong, by comparing each commit with the good one in pairs."""
+
+import math
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, Literal
+
+import msgspec
+
+from forgekernel.cards import Implementation
+from forgekernel.commits import Commit, Repository
+from forgekernel.errors import NoMeasurementError, RefusedError, UsageError
+from forgekernel.results import Result
+from forgekernel.workflows.common.context import Context, Options, new_seed
+from forgekernel.workflows.gate import versions as rivals
+from forgekernel.workflows.gate.engine import trial_from, trial_request
+from forgekernel.workflows.gate.plan import Rival, Terms
+from forgekernel.workspace import Workspace
+
+Finding = Literal["good", "bad", "skipped"]
+_ANY_SPEED = 1e-6
+
+
+class Step(msgspec.Struct, frozen=True):
+    """`speedup` is over the good commit, on the deciding workload."""
+
+    commit: Commit
+    finding: Finding
+    reason: str
+    speedup: float | None = None
+
+
+class Bisection(msgspec.Struct, frozen=True, kw_only=True):
+    """`culprit` is None if skipped commits leave several `suspects`, or if its second measurement differs."""
+
+    schema_version: int = 1
+    op: str
+    candidate: str
+    good: Commit
+    bad: Commit
+    # How the bad commit fails: slower, incorrect or rejected.
+    fault: str
+    workloads: list[str]
+    # A commit whose speed-up over the good one is under this is bad.
+    threshold: float | None
+    culprit: Commit | None
+    suspects: list[Commit]
+    steps: list[Step]
+
+    @property
+    def exit_code(self) -> int:
+        return 0 if self.culprit else 5
+
+
+def listed_candidate(op: str) -> str:
+    """The nightly's one candidate of this operator."""
+    workspace = Workspace.find()
+    listed = {each.candidate for each in workspace.config().nightly.gates if each.op == op}
+    if len(listed) != 1:
+        raise UsageError(
+            f"The nightly lists {len(listed)} kernels of {op}, so name one: forge {op} bisect GOOD BAD FILE."
+        )
+    return str(workspace.root / listed.pop())
+
+
+def commits_of(candidate: Path | str, good: str, bad: str) -> tuple[Implementation, Repository, Commit, Commit]:
+    implementation = Implementation.at(candidate, Path.cwd())
+    repository = Repository(Path(implementation.file))
+    older, newer = repository.commit(good), repository.commit(bad)
+    if older == newer or not repository.is_ancestor(older, newer):
+        raise UsageError(f"GOOD ({older.short}) must be an earlier commit in the history of BAD ({newer.short}).")
+    repository.require_file(older)
+    repository.require_file(newer)
+    return implementation, repository, older, newer
+
+
+def bisect(
+    op: str,
+    good: str,
+    bad: str,
+    candidate: Path | str,
+    *,
+    workloads: Sequence[str] = (),
+    min_speedup: float | None = None,
+    phase: str | None = None,
+    regime: str = "burst",
+    options: Options | None = None,
+) -> Bisection:
+    """The card is the working tree's throughout. By default a commit is bad from half of the whole slowdown on."""
+    context = Context(op, options)
+    implementation, repository, older, newer = commits_of(candidate, good, bad)
+    with rivals.at_commit(context, implementation, older, "target") as yardstick:
+        bench = _Bench(context, implementation, Rival(older.short, yardstick), phase, regime)
+        first = bench.gate(newer, workloads, 1.0 if min_speedup is None else min_speedup)
+        search = _Search(bench, repository, first, newer, min_speedup)
+        search.narrow(older, newer)
+    return Bisection(
+        op=op,
+        candidate=str(candidate),
+        good=older,
+        bad=newer,
+        fault=search.fault,
+        workloads=search.workloads,
+        threshold=search.threshold,
+        culprit=search.culprit,
+        suspects=search.suspects,
+        steps=search.steps,
+    )
+
+
+class _Bench:
+    def __init__(self, context: Context, current: Implementation, rival: Rival, phase: str | None, regime: str) -> None:
+        self.context, self._current, self._rival, self._phase, self._regime = context, current, rival, phase, regime
+
+    def gate(self, commit: Commit, workloads: Sequence[str], threshold: float) -> Result:
+        context, seed = self.context, new_seed()
+        terms = Terms.settle(
+            context, workloads, threshold, self._phase, frozen=False, regimes=[self._regime], rival=self._rival
+        )
+        with rivals.at_commit(context, self._current, commit, "candidate") as implementation:
+            request: dict[str, Any] = trial_request(context, terms.workloads, terms.phase, seed) | terms.request
+            job, outcome = context.run_worker(
+                "trial", terms.workloads, commit.short, candidate=implementation, **request
+            )
+            kernel = Implementation(implementation["file"], implementation["function"])
+            trial = trial_from(context, outcome, kernel, commit.short, terms.workloads, terms.phase, seed, job)
+        return terms.judge(trial, self._regime)
+
+
+class _Search:
+    def __init__(
+        self, bench: _Bench, repository: Repository, first: Result, bad: Commit, threshold: float | None
+    ) -> None:
+        self._bench, self._repository = bench, repository
+        self.culprit: Commit | None = None
+        self.suspects: list[Commit] = []
+        self.fault = first.verdict
+        if first.verdict == "error":
+            cause = "\n".join([*first.reasons, first.traceback or ""]).strip()
+            raise NoMeasurementError(f"BAD does not run, so there is nothing to compare. Choose one that does. {cause}")
+        failed = [each for each in first.workloads if not each.passed and each.verdict not in (None, "inconclusive")]
+        if not failed:
+            raise RefusedError(
+                f"BAD is not surely worse than GOOD, so there is nothing to find. {' '.join(first.reasons)}"
+            )
+        worst = min(failed, key=lambda each: each.speedup or 0.0)
+        self.workloads, self.threshold = [worst.name], None
+        if worst.verdict in ("incorrect", "rejected"):
+            self.fault = worst.verdict
+        else:
+            self.fault, self.threshold = "slower", threshold or float(f"{math.sqrt(worst.speedup or 0.0):.4g}")
+        # The rule on host time is a threshold too, so where it is what BAD breaks, it stays as it was.
+        self._asked = self.threshold or (first.min_speedup if worst.speedup else None) or _ANY_SPEED
+        self.steps = [Step(bad, "bad", worst.sentence, worst.speedup)]
+
+    def _try(self, commit: Commit) -> Finding:
+        if not self._repository.has_file(commit):
+            step = Step(commit, "skipped", f"It has no {self._repository.relative}.")
+        else:
+            result = self._bench.gate(commit, self.workloads, self._asked)
+            step = Step(commit, self._finding(result), result.reasons[0], result.speedup)
+        self.steps.append(step)
+        return step.finding
+
+    def _finding(self, result: Result) -> Finding:
+        if self.threshold is None:
+            return "bad" if result.verdict == self.fault else "good" if result.speedup else "skipped"
+        if result.speedup_low is None or result.speedup_high is None:
+            return "skipped"
+        if result.speedup_low >= self.threshold:
+            return "good"
+        return "bad" if result.speedup_high < self.threshold else "skipped"
+
+    def narrow(self, good: Commit, bad: Commit) -> None:
+        if self.threshold is None and self._try(good) != "good":
+            raise RefusedError(f"GOOD does not pass either, so choose an older commit. {self.steps[-1].reason}")
+        goods, tried = [good], {bad.sha}
+        while sha := next((each for each in self._repository.suspects(bad, goods) if each not in tried), None):
+            commit = self._repository.commit(sha)
+            tried.add(sha)
+            if (finding := self._try(commit)) == "good":
+                goods.append(commit)
+            elif finding == "bad":
+                bad = commit
+        self.suspects = [self._repository.commit(sha) for sha in self._repository.suspects(bad, goods)]
+        # One wrong step would name an innocent commit, so the answer must hold in a second job.
+        if self.suspects == [bad] and self._try(bad) == "bad":
+            self.culprit = bad

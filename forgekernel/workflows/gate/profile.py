@@ -1,0 +1,71 @@
+"""`profile`: a candidate's signature beside the baseline's."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from forgekernel import ncu
+from forgekernel.archive.records import fastest
+from forgekernel.cards import Implementation, Workload
+from forgekernel.errors import ForgeError, NoMeasurementError, RefusedError, UsageError
+from forgekernel.results import Profile, WorkloadProfile
+from forgekernel.workflows.common import lookup, signatures
+from forgekernel.workflows.common.context import Context, Options
+from forgekernel.workflows.gate.engine import run_trial
+from forgekernel.workflows.gate.plan import find_baselines
+
+
+def profile(
+    op: str, candidate: Path | str | None = None, *, workloads: Sequence[str] = (), options: Options | None = None
+) -> Profile:
+    """Without a candidate, the archived signatures alone."""
+    context = Context(op, options)
+    if candidate is None:
+        return _archived(context, workloads)
+    implementation = Implementation.at(candidate, Path.cwd())
+    selected, phase = context.workloads(workloads), context.card.phase
+    require_gpu(selected)
+    baselines, notes = find_baselines(context, selected, measure=True)
+    # Counters of a kernel that skips work would mislead, and the check yields CUPTI's table in case ncu fails.
+    trial = run_trial(context, candidate, selected, phase, None)
+    if not trial.result.passed:
+        failure = NoMeasurementError if trial.result.verdict == "error" else ForgeError
+        lines = [
+            f"{candidate} was not profiled: it fails `check`.",
+            *trial.result.reasons,
+            trial.result.traceback or "",
+        ]
+        raise failure("\n".join(lines).strip())
+    everywhere = dict.fromkeys(baselines, implementation)
+    found, remarks = signatures.take_signatures(context, selected, everywhere, phase, trial.kernel_times)
+    profiles = []
+    for name, baseline in baselines.items():
+        ours, theirs = found.get(name), baseline.signatures.get(name) if baseline.phase == phase else None
+        sentences = ["There are not two signatures to compare."]
+        if ours and theirs:
+            sentences = ncu.differences(ours, theirs) or ["Nothing differs beyond noise."]
+        profiles.append(
+            WorkloadProfile(name, fastest(baseline.readings, name, phase).reference, theirs, ours, sentences)
+        )
+    return Profile(op, str(candidate), profiles, notes + remarks)
+
+
+def require_gpu(selected: Sequence[Workload]) -> None:
+    if selected[0].device == "cpu":
+        raise UsageError("A signature describes GPU kernels, and these workloads run on the CPU. Use `gate` for them.")
+
+
+def _archived(context: Context, workloads: Sequence[str]) -> Profile:
+    profiles: dict[str, WorkloadProfile] = {}
+    for entry in lookup.entries(context):
+        baseline = entry.baseline
+        for name, signature in baseline.signatures.items() if not entry.differences else ():
+            reference = (
+                fastest(baseline.readings, name, baseline.phase).reference if baseline.phase else baseline.ref_name
+            )
+            if name in workloads or not workloads:
+                profiles.setdefault(name, WorkloadProfile(name, reference, signature, None, []))
+    if lacking := [name for name in workloads if name not in profiles] or ([] if profiles else [context.operator.name]):
+        raise RefusedError(
+            f"This machine has no archived signature of {', '.join(lacking)}. `baseline` takes one on a GPU."
+        )
+    return Profile(context.operator.name, None, list(profiles.values()), [])

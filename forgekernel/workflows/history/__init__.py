@@ -1,0 +1,1 @@
+"""Read and edit the workspace's history."""

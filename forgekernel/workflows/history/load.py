@@ -1,0 +1,67 @@
+"""Read the workspace's history. Nothing here starts a job."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from msgspec.structs import replace
+
+from forgekernel.errors import UsageError
+from forgekernel.history import store
+from forgekernel.history.analysis import analyse
+from forgekernel.history.records import Trends
+from forgekernel.util import config_files as typed_files
+from forgekernel.workspace import Workspace
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+def load_trends(op: str | None = None, *, workloads: Sequence[str] = (), workspace: Path | str | None = None) -> Trends:
+    """The series of one operator or of all, with their changes and the findings that stand."""
+    home = Workspace.find(workspace)
+    stored = load(home, op, workloads)
+    return _without_retired(analyse(stored.points, stored.acceptances), home)
+
+
+def _without_retired(trends: Trends, workspace: Workspace) -> Trends:
+    """A kernel that has left the list can never be mended, so its red ends with the next night."""
+    gates = workspace.config().nightly.gates
+    listed = {(each.op, os.path.realpath(workspace.root / each.candidate.removesuffix(":run"))) for each in gates}
+    lasts = {each.key: each.points[-1] for each in trends.series if each.key.source == "nightly"}
+    newest = max(lasts.values(), key=lambda each: each.created, default=None)
+    findings, notes = [], list(trends.notes)
+    for each in trends.findings:
+        key = each.key
+        earlier = key and newest and each.red and not key.is_reference and lasts[key].run != newest.run
+        if gates and key and earlier and (key.op, os.path.realpath(workspace.root / key.candidate)) not in listed:
+            notes.append(f"{key.op} {key.candidate} was red on {lasts[key].created[:10]}, and is no longer listed.")
+        else:
+            findings.append(each)
+    return replace(trends, findings=findings, notes=list(dict.fromkeys(notes)))
+
+
+def load_history(
+    op: str | None = None, *, workloads: Sequence[str] = (), workspace: Path | str | None = None
+) -> "pd.DataFrame":
+    """One row for each workload and regime of every baseline, gate and nightly job."""
+    from forgekernel.history.frame import frame_of
+
+    return frame_of(load_trends(op, workloads=workloads, workspace=workspace).series)
+
+
+def load(workspace: Workspace, op: str | None, workloads: Sequence[str] = ()) -> store.Stored:
+    """An operator that is gone from the workspace keeps its history."""
+    folder = workspace.history_folder()
+    ops = store.operators_in(folder)
+    if op is not None and op not in ops:
+        workspace.operator(op)
+    stored = store.read(folder, [each for each in ops if op in (None, each)])
+    if workloads and stored.points:
+        known = sorted({each.key.workload for each in stored.points})
+        for name in typed_files.listed(workloads):
+            if name not in known:
+                raise UsageError(f"History has no workload {name!r}. {typed_files.suggestion(name, known)}")
+        stored.points = [each for each in stored.points if each.key.workload in workloads]
+    return stored

@@ -1,0 +1,1 @@
+"""List, follow, cancel and collect the workspace's jobs."""

@@ -1,0 +1,1 @@
+"""Run the gates that forge.toml lists, and compare each result with its history."""

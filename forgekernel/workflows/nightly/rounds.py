@@ -1,0 +1,166 @@
+"""Lead a night's gates through their jobs, in rounds: every gate's first job, then the confirmations."""
+
+import collections
+import contextlib
+import dataclasses
+import traceback
+from collections.abc import Callable, Iterator, Sequence
+
+from msgspec.structs import replace
+
+from forgekernel.cards import preflight
+from forgekernel.errors import ForgeError, JobFailed, UsageError
+from forgekernel.history.analysis import analyse
+from forgekernel.nightly.gate_status import Standing, standing_of
+from forgekernel.nightly.plan import Entry
+from forgekernel.nightly.records import GateRun
+from forgekernel.submit import Outcome, WorkerJob
+from forgekernel.workflows.common.context import ATTEMPTS, Context, Options
+from forgekernel.workflows.nightly.gate import Gate, with_defaults
+from forgekernel.workflows.nightly.past import Past
+
+
+class Rounds:
+    """`runs` is changed in place, and `saved` is told the number of each gate that has changed."""
+
+    def __init__(
+        self,
+        night: str,
+        entries: Sequence[Entry],
+        runs: list[GateRun],
+        past: Past,
+        options: Options,
+        saved: Callable[[int], None],
+    ) -> None:
+        self._night, self._entries, self._runs, self._past = night, entries, runs, past
+        self._options, self._saved = options, saved
+        self._contexts: dict[tuple[str, str], Context] = {}
+        self._gates: dict[int, Gate] = {}
+        self._wanted: dict[int, Standing] = {}
+        # The gates whose fault is in forge.toml.
+        self.mistaken = {number for number, entry in enumerate(entries) if entry.mistaken}
+        self._losses = collections.Counter[int]()
+
+    def _pending(self) -> list[int]:
+        return [number for number, run in enumerate(self._runs) if run.status == "pending"]
+
+    def _update(self, number: int, run: GateRun) -> None:
+        self._runs[number] = run
+        self._saved(number)
+
+    def _fail(self, number: int, reason: str, trace: str | None = None) -> None:
+        self._update(number, replace(self._runs[number], status="error", reasons=[reason], traceback=trace))
+
+    @contextlib.contextmanager
+    def _apart(self, number: int) -> Iterator[None]:
+        """Whatever breaks one gate leaves the others running."""
+        try:
+            yield
+        except ForgeError as error:
+            self._fail(number, str(error))
+        except Exception as error:
+            self._fail(number, f"forge itself failed on this gate: {error!r}", traceback.format_exc())
+
+    def plan(self, *, dry_run: bool = False) -> None:
+        """Give each gate its workloads and regimes."""
+        claimed: set[tuple[object, ...]] = set()
+        for number in self._pending():
+            run = self._runs[number]
+            with self._apart(number):
+                if (run.op, run.backend) not in self._contexts:
+                    context = Context(run.op, dataclasses.replace(self._options, backend=run.backend))
+                    if dry_run:
+                        context.backend.validate()
+                    self._contexts[run.op, run.backend] = context
+                context = self._contexts[run.op, run.backend]
+                gate = self._gates[number] = Gate(context, self._entries[number], self._night)
+                past = self._past.of(run.op)
+                if dry_run and (implementation := self._entries[number].implementation) and not run.is_reference:
+                    preflight.check_implementation(context.card, implementation)
+                if dry_run and not context.knows_machine:
+                    self._runs[number] = replace(run, notes=["No job has looked at this cluster's nodes yet."])
+                    continue
+                run = self._runs[number] = with_defaults(context, run)
+                gate.require_its_gpu(past)
+                if claimed & gate.claims(run):
+                    self.mistaken.add(number)
+                    raise UsageError(
+                        "An earlier table of [[nightly.gates]] has this file on these workloads. Keep one."
+                    )
+                claimed |= gate.claims(run)
+
+    def run(self) -> None:
+        self.plan()
+        lacking: dict[object, ForgeError] = {}
+        for number in self._pending():
+            with self._apart(number):
+                self._update(number, self._gates[number].settle(self._runs[number], lacking))
+        for number in self._pending():
+            with self._apart(number):
+                self._judge(number)
+        while self._pending():
+            batches: dict[object, dict[int, WorkerJob]] = {}
+            for number in self._pending():
+                with self._apart(number):
+                    job = self._gates[number].job(self._wanted[number])
+                    batches.setdefault((self._runs[number].backend, job.request["device"]), {})[number] = job
+            for batch in batches.values():
+                self._run_batch(batch)
+
+    def _run_batch(self, batch: dict[int, WorkerJob]) -> None:
+        numbers, left = list(batch), dict(batch)
+        contexts = [self._gates[number].context for number in numbers]
+        backend, progress = contexts[0].backend, contexts[0].progress
+        run = self._runs[numbers[0]]
+        label = f"{run.op} {run.candidate}" if len(batch) == 1 else "gates"
+
+        def finished(place: int, outcome: Outcome) -> None:
+            del left[numbers[place]]
+            with self._apart(numbers[place]):
+                self._take(numbers[place], outcome)
+
+        try:
+            if backend.queues:
+                # Each job compares its node with what this backend knows, which must hold every card's libraries.
+                backend.known_machine([package for context in contexts for package in context.packages])
+            backend.run_all(list(batch.values()), lambda stage: progress(f"{label}: {stage}"), finished)
+        except ForgeError as error:
+            # The files of one gate may be what could not be sent.
+            alone = len(batch) > 1 and not (isinstance(error, JobFailed) and error.ends_command)
+            for number, job in left.items():
+                if alone:
+                    self._run_batch({number: job})
+                else:
+                    self._fail(number, str(error))
+
+    def _take(self, number: int, outcome: Outcome) -> None:
+        try:
+            self._runs[number] = self._gates[number].add(self._runs[number], self._wanted[number], outcome)
+        except JobFailed as failure:
+            self._losses[number] += 1
+            if not failure.retryable or self._losses[number] == ATTEMPTS:
+                raise
+        else:
+            self._judge(number)
+
+    def _judge(self, number: int) -> None:
+        run = self._runs[number]
+        past, grid = self._past.of(run.op), sum(len(each.workloads) * len(each.regimes) for each in self._runs)
+        standing = self._wanted[number] = standing_of(run, past, grid)
+        points = [replace(each, red=standing.marks.get(each.key)) for each in run.points]
+        slower = [past[key] for key, mark in standing.marks.items() if mark == "slower"]
+        trends = analyse(
+            [*(point for each in slower for point in each.points), *points] if slower else [],
+            [acceptance for each in slower for acceptance in each.acceptances],
+        )
+        reasons = [each.sentence for each in trends.findings if each.red and each.problem == "slower"]
+        run = replace(
+            run, status=standing.status, reasons=reasons + standing.reasons, traceback=standing.traceback, points=points
+        )
+        self._update(number, run)
+        slow = [key.workload for key, mark in standing.marks.items() if mark != "wrong"]
+        if run.status == "red" and slow:
+            try:
+                self._update(number, self._gates[number].profile(run, slow))
+            except ForgeError as error:
+                self._update(number, replace(run, notes=[*run.notes, f"It could not be profiled. {error}"]))

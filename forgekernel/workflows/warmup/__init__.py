@@ -1,0 +1,1 @@
+"""Compile the references into one cache file, and load such a file."""
