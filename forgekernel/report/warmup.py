@@ -20,7 +20,7 @@ def print_warmup(warmup: Warmup) -> None:
         for reason, names in steps.items():
             say(out, f"{group.op} {group.reference} failed at {', '.join(names)}: {reason}", "red")
         if group.after_load not in (None, Counts(0, 0)):
-            print_notes(out, [f"{group.op} {group.reference} does work that no cache keeps; docs/warmup.md says why."])
+            print_notes(out, [f"{group.op} {group.reference} does work that no cache keeps. See docs/tasks/warmup.md."])
     for each in warmup.unavailable:
         say(out, f"{each.op} {each.reference} is unavailable: {each.reason} {each.remedy or ''}".strip(), "dim")
     if warmup.made_on and warmup.contents:
