@@ -1,6 +1,6 @@
 """How long `history` and `report` take on simulated histories, as whole commands.
 
-python benchmarks/history_speed.py [SERIESxNIGHTS]...
+python -m benchmarks.history_speed [SERIESxNIGHTS]...
 """
 
 import argparse

@@ -1,6 +1,6 @@
 """False reds and detection of the nightly's decision on SIMULATED histories. No GPU measures anything here.
 
-python benchmarks/nightly_simulation.py [--seeds 10] [--first-seed 100] [--series 100] [--nights 365]
+python -m benchmarks.nightly_simulation [--seeds 10] [--first-seed 100] [--series 100] [--nights 365]
 """
 
 import argparse
@@ -10,7 +10,7 @@ import math
 import random
 import statistics
 
-from benchmarks.simulation.replay import rehearse
+from benchmarks.simulation.replay import replay
 from benchmarks.simulation.series import FIRST_NIGHT, Plant, SimulatedSeries
 from forgekernel.history.analysis import analyse
 
@@ -21,7 +21,7 @@ def false_reds(seed: int, series: int, nights: int) -> None:
     for number in range(series):
         at = dice.randrange(1, nights)
         plant = {0: Plant("reference", at, -0.08), 1: Plant("machine", at, 0.06)}.get(number % 5)
-        done = rehearse(SimulatedSeries(number, seed, plant), nights, grid=series)
+        done = replay(SimulatedSeries(number, seed, plant), nights, grid=series)
         reds |= set(done.red_nights)
         alarms += sum(night - 1 not in done.red_nights for night in done.red_nights)
         jobs += len(done.points)
@@ -38,7 +38,7 @@ def detection(label: str, kind: str, size: float, seeds: range, series: int, nig
         for number in range(series):
             at = dice.randrange(1, nights if kind == "step" else nights // 2)
             made = SimulatedSeries(number, seed, Plant("step" if kind == "step" else "drift", at, size))
-            done = rehearse(made, at + nights, grid=series, until_red=True)
+            done = replay(made, at + nights, grid=series, until_red=True)
             found = next((night for night in done.red_nights if night >= at), math.inf)
             delays[made.key.workload].append(found - at + 1)
             for finding in (each for each in analyse(done.points).findings if each.red):

@@ -10,7 +10,7 @@ from typing import Annotated, Any, Literal
 import msgspec
 
 from forgekernel.errors import UsageError
-from forgekernel.util import config_files as typed_files
+from forgekernel.util import config_files
 
 CONFIG_VERSION = 1
 STATE = ".forge"
@@ -109,12 +109,12 @@ class Workspace:
 
     def operators(self, names: Sequence[str]) -> list[Operator]:
         """Each of `names` once, or all if there are none."""
-        return [self.operator(name) for name in dict.fromkeys(typed_files.listed(names) or self.operator_names())]
+        return [self.operator(name) for name in dict.fromkeys(config_files.listed(names) or self.operator_names())]
 
     def operator(self, name: str) -> Operator:
         if name not in (names := self.operator_names()):
             raise UsageError(
-                f"There is no operator {name!r}. {typed_files.suggestion(name, names)} For one of your own, make a "
+                f"There is no operator {name!r}. {config_files.suggestion(name, names)} For one of your own, make a "
                 f"folder in {self.root / 'operators'}; an empty one is enough for --ref-cmd and --from-json."
             )
         own = self.root / "operators" / name
@@ -153,10 +153,10 @@ class Workspace:
         files = [file for name in ("forge.toml", "forge.local.toml") if (file := self.root / name).is_file()]
         merged: dict[str, Any] = {}
         for file in files:
-            data = typed_files.read_toml(file)
-            typed_files.check_version(data, CONFIG_VERSION, file)
+            data = config_files.read_toml(file)
+            config_files.check_version(data, CONFIG_VERSION, file)
             merged = _overlay(merged, data)
-        config = typed_files.convert(merged, Config, " or ".join(map(str, files)))
+        config = config_files.convert(merged, Config, " or ".join(map(str, files)))
         expanded(config.history)  # now, and not when there is a result to keep
         return config
 

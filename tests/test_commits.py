@@ -96,7 +96,7 @@ def test_against_python_the_target_runs_in_that_interpreter(repo):
 def test_bisect_skips_a_broken_commit_and_names_the_slow_one(repo):
     good = repo.commit("WASTE = 0")
     broken = repo.commit("WASTE = (")
-    repo.commit("WASTE = 0  # mended")
+    repo.commit("WASTE = 0  # fixed")
     slow = repo.commit("WASTE = 30", "Waste [time]")
     head = repo.commit("WASTE = 30  # still")
     repo.write({"forge.local.toml": '[[nightly.gates]]\nop = "swiglu"\ncandidate = "kernels/k.py"'})

@@ -78,7 +78,7 @@ def test_the_mend_is_a_newer_triton_or_tilelang_where_it_has_a_wheel(capsys):
 
 def test_only_what_the_chosen_operators_need_is_planned():
     plan = diagnosis(Examined("ce", "liger", "liger_kernel"), versions=BAD_TRITON, uv="/bin/uv").plan
-    assert [mend.command for mend in plan] == [
+    assert [fix.command for fix in plan] == [
         "/bin/uv pip install --python '/my env/python' --no-deps --only-binary=:all: liger-kernel==0.8.7"
     ]
 
@@ -94,8 +94,8 @@ def test_two_versions_of_tvm_ffi_are_named_on_sm_100(version, capability, warned
 def test_fla_core_is_brought_to_the_version_of_fla():
     versions = {"fla": "0.6.2", "fla-core": "0.6.2", "einops": "0.8", "packaging": "24"}
     assert diagnosis(FLA, versions=versions).healthy
-    (mend,) = diagnosis(FLA, versions=versions | {"flash-linear-attention": "0.5.2"}).plan
-    assert mend.command.endswith(" fla-core==0.5.2")
+    (fix,) = diagnosis(FLA, versions=versions | {"flash-linear-attention": "0.5.2"}).plan
+    assert fix.command.endswith(" fla-core==0.5.2")
 
 
 @pytest.mark.parametrize("capability", ["8.0", "10.0", "12.0"])
@@ -105,8 +105,8 @@ def test_fa3_is_not_offered_off_hopper(capability):
 
 
 def test_a_matching_wheel_is_preferred_and_offered_only_if_it_exists():
-    (mend,) = diagnosis(FA2, published=True).plan
-    assert "flash_attn-2.8.3%2Bcu13torch2.11cxx11abiTRUE-cp312-cp312-linux_x86_64.whl" in mend.command
+    (fix,) = diagnosis(FA2, published=True).plan
+    assert "flash_attn-2.8.3%2Bcu13torch2.11cxx11abiTRUE-cp312-cp312-linux_x86_64.whl" in fix.command
     assert "/cu130/flash_attn_3" in diagnosis(FA3, published=True).plan[0].command
     for published, says in ((False, "is not published"), (None, "could not be looked up")):
         found = diagnosis(FA2, capability="10.0", published=published)
@@ -135,7 +135,7 @@ def test_an_installed_package_is_touched_only_if_it_does_not_import(attempt, ins
     broken = Examined("attention", "fa2", "flash_attn", attempt=attempt)
     found = diagnosis(broken, versions={"flash_attn": "2.8.3"}, published=True)
     assert found.references[0].status == "failed"
-    assert [installs in mend.command for mend in found.plan] == ([True] if installs else [])
+    assert [installs in fix.command for fix in found.plan] == ([True] if installs else [])
 
 
 def test_a_cards_remedy_is_not_shown_for_a_fault_elsewhere():

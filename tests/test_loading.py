@@ -41,7 +41,7 @@ def test_a_kernel_gets_its_own_neighbours_and_static_graphs_and_may_return_a_nam
 
 def test_a_file_that_the_card_does_not_find_is_its_own_fault(workspace, card):
     (card / "op.py").write_text("open('table.bin')\n" + (card / "op.py").read_text())
-    assert "Mend the card" in forge(workspace, "swiglu", "check", card / "candidates" / "example.py", expect=2).err
+    assert "Fix the card" in forge(workspace, "swiglu", "check", card / "candidates" / "example.py", expect=2).err
 
 
 @pytest.mark.parametrize(("edited", "matters"), [("impl.py", True), ("pkg/deep.py", True), ("other.py", False)])

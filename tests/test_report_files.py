@@ -12,7 +12,7 @@ from forgekernel.history.records import Trends
 from forgekernel.report import page
 from forgekernel.report.junit import junit
 from forgekernel.report.nightly_files import write_reports
-from forgekernel.report.overview import outlook
+from forgekernel.report.overview import overview
 from forgekernel.report.summary import summary
 
 
@@ -22,7 +22,7 @@ def totals(night):
 
 
 def answers(night, trends):
-    return [each.word for each in outlook(night, trends).answers]
+    return [each.word for each in overview(night, trends).answers]
 
 
 def with_keys(gate, **fields):

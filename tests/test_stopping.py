@@ -15,7 +15,8 @@ from benchmarks.stopping_rule import SCENES, simulate
 from forgekernel import verdict
 from forgekernel.worker.coordinator.cores import on_one_core
 from forgekernel.worker.coordinator.turns import orders
-from forgekernel.worker.stats.intervals import stopping, trend
+from forgekernel.worker.stats import stopping
+from forgekernel.worker.stats.intervals import trend
 from forgekernel.worker.stats.stopping import Comparison, Pair
 
 TRIALS = 300

@@ -5,7 +5,7 @@ import torch
 
 from forgekernel.worker.runtime import tolerance
 from forgekernel.worker.runtime.cases import same_bits
-from forgekernel.worker.runtime.tensor_channel import Mailbox
+from forgekernel.worker.runtime.tensor_channel import TensorChannel
 
 
 def test_a_gradient_without_its_softmax_term_fails_where_a_fixed_tolerance_passes():
@@ -42,7 +42,7 @@ def test_the_limit_follows_the_trusted_error_between_a_floor_and_a_cap():
 
 def test_tensors_larger_than_the_mailbox_arrive_whole(tmp_path):
     address = {"file": str(tmp_path / "mailbox"), "size_bytes": 50}
-    sender, receiver = Mailbox(address), Mailbox(address)
+    sender, receiver = TensorChannel(address), TensorChannel(address)
     sent = {"scalar": torch.tensor(1.5).bfloat16(), "strided": torch.arange(77.0).view(7, 11).T, "ids": torch.arange(9)}
     received = {name: torch.zeros(tensor.shape, dtype=tensor.dtype) for name, tensor in sent.items()}
     for offset in range(0, sum(tensor.nbytes for tensor in sent.values()), 50):

@@ -10,14 +10,14 @@ from forgekernel.history.regression import decide
 
 
 @dataclass
-class Rehearsal:
+class Replay:
     points: list[Point] = field(default_factory=list)
     red_nights: list[int] = field(default_factory=list)
 
 
-def rehearse(series: SimulatedSeries, nights: int, *, grid: int = 100, until_red: bool = False) -> Rehearsal:
+def replay(series: SimulatedSeries, nights: int, *, grid: int = 100, until_red: bool = False) -> Replay:
     """With `until_red`, it ends on the first red night of what is planted."""
-    done = Rehearsal()
+    done = Replay()
     for night in range(nights):
         tonight = [series.measure(night)]
         while (decision := decide(done.points, [], tonight, grid)) == "suspect":

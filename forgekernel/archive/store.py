@@ -10,8 +10,8 @@ import msgspec
 
 from forgekernel.archive.records import SCHEMA_VERSION, Baseline
 from forgekernel.errors import UsageError
-from forgekernel.util import config_files as typed_files
-from forgekernel.util.atomic_write import write_whole
+from forgekernel.util import config_files
+from forgekernel.util.atomic_write import write_file
 from forgekernel.workspace import Operator
 
 
@@ -23,10 +23,10 @@ class Stored:
 
 def read_record(path: Path) -> Baseline:
     try:
-        data = typed_files.read_json(path)
+        data = config_files.read_json(path)
     except UsageError as error:
         raise _damaged(str(error)) from None
-    typed_files.check_version(data, SCHEMA_VERSION, path)
+    config_files.check_version(data, SCHEMA_VERSION, path)
     try:
         return msgspec.convert(data, Baseline)
     except msgspec.ValidationError as error:
@@ -61,7 +61,7 @@ def write(operator: Operator, baseline: Baseline) -> Path:
     stamp = re.sub(r"\D", "", baseline.created)[:14]
     path = operator.archive_folder / f"{baseline.role}-{hardware}-{stamp}-{secrets.token_hex(2)}.json"
     job = baseline.runs[-1].job if baseline.runs else None
-    remedy = f" Once that is mended, `forge jobs collect {job}` archives it." if job else ""
+    remedy = f" Once that is fixed, `forge jobs collect {job}` archives it." if job else ""
     content = msgspec.json.format(msgspec.json.encode(baseline), indent=1) + b"\n"
-    write_whole(path, content, f"The reading was {baseline.ms:.6g} ms.{remedy}")
+    write_file(path, content, f"The reading was {baseline.ms:.6g} ms.{remedy}")
     return path

@@ -58,21 +58,21 @@ class Watch(msgspec.Struct, frozen=True, kw_only=True):
         return next(codes, NoMeasurementError.exit_code)
 
 
-def _standing(result: Result | None, speedup: str = "speedup") -> tuple[bool, float] | None:
+def _rank(result: Result | None, speedup: str = "speedup") -> tuple[bool, float] | None:
     """Passing comes before the mean speed-up, which could hide a losing workload. None: it cannot be a best."""
     if result is None or result.speedup is None or result.verdict == "rejected":
         return None
     return result.passed, getattr(result, speedup)
 
 
-def _beats(standing: tuple[bool, float] | None, best: Attempt | None) -> bool:
-    held = _standing(best.confirmation) if best else None
-    return standing is not None and (held is None or standing > held)
+def _beats(rank: tuple[bool, float] | None, best: Attempt | None) -> bool:
+    held = _rank(best.confirmation) if best else None
+    return rank is not None and (held is None or rank > held)
 
 
 def is_new_best(attempt: Attempt, best: Attempt | None) -> bool:
     """The confirmation alone decides, since the first measurement was picked for being high. Noise is no gain."""
-    return _beats(_standing(attempt.confirmation, "speedup_low"), best)
+    return _beats(_rank(attempt.confirmation, "speedup_low"), best)
 
 
 def next_to_confirm(attempts: Sequence[Attempt], best: Attempt | None) -> Attempt | None:
@@ -81,5 +81,5 @@ def next_to_confirm(attempts: Sequence[Attempt], best: Attempt | None) -> Attemp
     for each in waiting[-1:]:
         if each is attempts[-1] and each.first and (each.first.passed or each.first.verdict == "inconclusive"):
             return each
-    hopeful = [each for each in waiting if _beats(_standing(each.first, "speedup_low"), best)]
-    return max(hopeful, key=lambda each: _standing(each.first) or (False, 0.0), default=None)
+    hopeful = [each for each in waiting if _beats(_rank(each.first, "speedup_low"), best)]
+    return max(hopeful, key=lambda each: _rank(each.first) or (False, 0.0), default=None)

@@ -8,7 +8,7 @@ from pathlib import Path
 import msgspec
 
 from forgekernel.attempts.records import Attempt, Sources
-from forgekernel.util.atomic_write import write_whole
+from forgekernel.util.atomic_write import write_file
 from forgekernel.worker.runtime.sources import source_hash
 from forgekernel.workspace import Workspace
 
@@ -25,9 +25,9 @@ class AttemptStore:
         top = os.path.commonpath([self._candidate.parent, *(file.parent for file in files)])
         folder = self._sources / source_hash(sources)
         for file, text in files.items():
-            write_whole(folder / file.relative_to(top), text)
+            write_file(folder / file.relative_to(top), text)
         return str((folder / self._candidate.relative_to(top)).relative_to(self._root))
 
     def write(self, attempt: Attempt) -> None:
         content = msgspec.json.format(msgspec.json.encode(attempt), indent=1)
-        write_whole(self.folder / f"{attempt.number:04}.json", content)
+        write_file(self.folder / f"{attempt.number:04}.json", content)

@@ -13,7 +13,7 @@ import msgspec
 from forgekernel.archive.records import Positive
 from forgekernel.errors import UsageError
 from forgekernel.ncu import GateLine
-from forgekernel.util import config_files as typed_files
+from forgekernel.util import config_files
 from forgekernel.workspace import Operator
 
 CARD_VERSION = 1
@@ -120,9 +120,9 @@ class Card:
             )
         self.op, self._folder = operator.name, operator.card_folder
         self._path, self.op_file = self._folder / "card.toml", self._folder / "op.py"
-        data = typed_files.read_toml(self._path)
-        typed_files.check_version(data, CARD_VERSION, self._path)
-        self.file = typed_files.convert(data, CardFile, self._path)
+        data = config_files.read_toml(self._path)
+        config_files.check_version(data, CARD_VERSION, self._path)
+        self.file = config_files.convert(data, CardFile, self._path)
         self.phases: list[Phase] = ["train", "fwd"] if self.file.differentiable else ["fwd"]
         self.phase = self.checked_phase(self.file.gate.phase or self.phases[0])
         self.workloads = {name: self._workload(name, table) for name, table in self.file.workloads.items()}
@@ -143,7 +143,7 @@ class Card:
         if not self.op_file.is_file():
             raise UsageError(f"{self.op_file} is missing. {NEEDS}")
         if file.trusted not in self.references:
-            hint = typed_files.suggestion(file.trusted, self.references)
+            hint = config_files.suggestion(file.trusted, self.references)
             raise UsageError(f"{self._path}: `trusted` names {file.trusted!r}, which is no reference. {hint}")
         if len(set(file.outputs)) < len(file.outputs) or not set(file.auxiliary) < set(file.outputs):
             raise UsageError(f"{self._path}: `outputs` must all differ, and `auxiliary` may name some but not all.")
@@ -152,7 +152,7 @@ class Card:
         for name, check in file.checks.items():
             if not any(_applies(check, workload) for workload in self.workloads.values()):
                 known = sorted({key for workload in self.workloads.values() for key in workload.params})
-                hints = [typed_files.suggestion(key, known) for key in check.params if key not in known]
+                hints = [config_files.suggestion(key, known) for key in check.params if key not in known]
                 raise UsageError(
                     f"{self._path}: no workload has all the parameters of `checks.{name}`, so it would never run. "
                     + (hints[0] if hints else "Put the missing ones under [defaults].")
@@ -171,9 +171,9 @@ class Card:
         raise UsageError(f"{self.op} has no phase {phase!r}. Choose from: {', '.join(self.phases)}.")
 
     def require_workloads(self, names: Sequence[str]) -> None:
-        for name in typed_files.listed(names):
+        for name in config_files.listed(names):
             if name not in self.workloads:
-                raise UsageError(f"{self.op} has no workload {name!r}. {typed_files.suggestion(name, self.workloads)}")
+                raise UsageError(f"{self.op} has no workload {name!r}. {config_files.suggestion(name, self.workloads)}")
 
     def select_workloads(self, names: Sequence[str], *, has_gpu: bool) -> list[Workload]:
         """The named workloads; by default the GPU's, or without a GPU the CPU's."""
@@ -196,10 +196,10 @@ class Card:
         return chosen
 
     def select_references(self, names: Sequence[str]) -> dict[str, Reference]:
-        for name in typed_files.listed(names):
+        for name in config_files.listed(names):
             if name not in self.references:
                 raise UsageError(
-                    f"{self.op} has no reference {name!r}. {typed_files.suggestion(name, self.references)}"
+                    f"{self.op} has no reference {name!r}. {config_files.suggestion(name, self.references)}"
                 )
         return {name: self.references[name] for name in names} or self.references
 

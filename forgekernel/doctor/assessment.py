@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from forgekernel.doctor import fixes as mends
+from forgekernel.doctor import fixes
 from forgekernel.doctor.attempts import Attempt, outcome
 from forgekernel.doctor.fixes import Published
 from forgekernel.doctor.records import Diagnosis, Machine, Ncu, Notice, ReferenceReport
@@ -35,8 +35,8 @@ class Evidence:
 
 def wheels_to_look_up(evidence: Evidence, book: Rulebook) -> list[str]:
     """Only those that would be offered, so that a sound machine makes no request."""
-    names = {mend.name for report in assess(evidence, book, {}).references for mend in report.mends}
-    urls = (mends.wheel_url(recipe, evidence.machine) for name, recipe in book.recipes.items() if name in names)
+    names = {fix.name for report in assess(evidence, book, {}).references for fix in report.mends}
+    urls = (fixes.wheel_url(recipe, evidence.machine) for name, recipe in book.recipes.items() if name in names)
     return [url for url in urls if url]
 
 
@@ -46,7 +46,7 @@ def assess(evidence: Evidence, book: Rulebook, published: Published) -> Diagnosi
     in_use = {report.package for report in reports if report.status != "not_for_device"}
     notices = list(evidence.faults)
     for name, rule in book.holding(machine, in_use).items():
-        offers = [mends.offer(each, book.recipes[each], machine, published) for each in rule.mends]
+        offers = [fixes.offer(each, book.recipes[each], machine, published) for each in rule.mends]
         notices.append(Notice(name, rule.severity, rule.says, rule.sources, offers))
     ailing = any(report.status in ("failed", "not_installed") for report in reports)
     return Diagnosis(
@@ -56,7 +56,7 @@ def assess(evidence: Evidence, book: Rulebook, published: Published) -> Diagnosi
         ncu=evidence.ncu,
         references=reports,
         notices=notices,
-        plan=mends.plan([report.mends for report in reports] + [notice.mends for notice in notices]),
+        plan=fixes.plan([report.mends for report in reports] + [notice.mends for notice in notices]),
     )
 
 
@@ -72,13 +72,13 @@ def _report(examined: Examined, evidence: Evidence, book: Rulebook, published: P
     if examined.not_for_device or (limits and status != "ran"):
         status, reason = "not_for_device", examined.not_for_device or limits[0]
 
-    # An install mends only what is absent or does not import.
+    # An install fixes only what is absent or does not import.
     installable = status == "not_installed" or (status == "failed" and at_import)
-    offers = mends.for_package(book, package, missing, machine, published) if installable else []
-    mended = any(mend.command for mend in offers) or any(rule.mends for rule in rules.values())
+    offers = fixes.for_package(book, package, missing, machine, published) if installable else []
+    fixed = any(fix.command for fix in offers) or any(rule.mends for rule in rules.values())
     its_own_fault = status in ("not_installed", "failed") and (attempt is None or attempt.stage in ("import", "step"))
-    remedy = examined.remedy if its_own_fault and not mended else None
-    if status == "not_installed" and not (mended or remedy):
+    remedy = examined.remedy if its_own_fault and not fixed else None
+    if status == "not_installed" and not (fixed or remedy):
         remedy = f"Install the distribution that has the module {package or missing} into {machine.executable}."
     if status == "compiling":
         remedy = f"Compile it with `forge warmup {examined.op} --out FILE`, or raise --timeout."

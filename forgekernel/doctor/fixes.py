@@ -6,7 +6,7 @@ from urllib.parse import unquote
 
 from packaging.utils import canonicalize_name
 
-from forgekernel.doctor.records import Machine, Mend
+from forgekernel.doctor.records import Fix, Machine
 from forgekernel.doctor.rules import Recipe, Rulebook
 
 # For each wheel's address: whether it exists, or None if its server did not say.
@@ -29,29 +29,29 @@ def wheel_url(recipe: Recipe, machine: Machine) -> str | None:
     )
 
 
-def offer(name: str, recipe: Recipe, machine: Machine, published: Published, *, reinstall: bool = False) -> Mend:
+def offer(name: str, recipe: Recipe, machine: Machine, published: Published, *, reinstall: bool = False) -> Fix:
     for obstacle in recipe.obstacles:
         if obstacle.when.holds(machine) and not obstacle.unless.holds(machine):
-            return Mend(name, None, False, obstacle.says)
+            return Fix(name, None, False, obstacle.says)
     followed = machine.versions.get(recipe.follows or "")
     wanted = [f"{each}=={followed or version}" for each, version in recipe.pins.items()]
     if recipe.url and recipe.source_build:
         wanted.append(recipe.url)
     elif recipe.url:
         if (url := wheel_url(recipe, machine)) is None:
-            return Mend(name, None, False, "A wheel must match torch's CUDA and C++ ABI, which are not known.")
+            return Fix(name, None, False, "A wheel must match torch's CUDA and C++ ABI, which are not known.")
         if not published.get(url):
             why = "is not published" if published.get(url) is False else "could not be looked up"
-            return Mend(name, None, False, f"The matching wheel {unquote(url.rpartition('/')[2])} {why}.")
+            return Fix(name, None, False, f"The matching wheel {unquote(url.rpartition('/')[2])} {why}.")
         wanted.append(url)
     wanted += [f"{each}=={version}" for each, version in recipe.needs.items() if each not in machine.versions]
     command = _command(machine, wanted, source_build=recipe.source_build, reinstall=reinstall)
-    return Mend(name, command, not recipe.source_build, _SOURCE_BUILD if recipe.source_build else recipe.note)
+    return Fix(name, command, not recipe.source_build, _SOURCE_BUILD if recipe.source_build else recipe.note)
 
 
 def for_package(
     book: Rulebook, package: str | None, missing_module: str | None, machine: Machine, published: Published
-) -> list[Mend]:
+) -> list[Fix]:
     """For a package that is absent or does not import: each recipe up to the first that can be had."""
     found = []
     for name, recipe in book.recipes.items():
@@ -59,18 +59,18 @@ def for_package(
             continue
         installed = package in machine.versions
         if installed and (need := canonicalize_name(missing_module or "")) in recipe.needs:
-            return [Mend(need, _command(machine, [f"{need}=={recipe.needs[need]}"]), True)]
+            return [Fix(need, _command(machine, [f"{need}=={recipe.needs[need]}"]), True)]
         found.append(offer(name, recipe, machine, published, reinstall=installed))
         if found[-1].command:
             break
     return found
 
 
-def plan(alternatives: Iterable[list[Mend]]) -> list[Mend]:
-    """The first automatic mend of each set of alternatives, once."""
-    steps: dict[str, Mend] = {}
+def plan(alternatives: Iterable[list[Fix]]) -> list[Fix]:
+    """The first automatic fix of each set of alternatives, once."""
+    steps: dict[str, Fix] = {}
     for mends in alternatives:
-        if chosen := next((mend for mend in mends if mend.automatic), None):
+        if chosen := next((fix for fix in mends if fix.automatic), None):
             steps.setdefault(chosen.name, chosen)
     return list(steps.values())
 

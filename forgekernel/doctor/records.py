@@ -45,9 +45,9 @@ class Ncu(msgspec.Struct, frozen=True):
     remedy: str | None = None
 
 
-class Mend(msgspec.Struct, frozen=True):
+class Fix(msgspec.Struct, frozen=True):
     name: str
-    # For a shell on the backend's host. Null if the mend is not to be had there, and `note` says why.
+    # For a shell on the backend's host. Null if the fix is not to be had there, and `note` says why.
     command: str | None
     # Whether `--fix` may run it. A source build is left to the user.
     automatic: bool
@@ -64,7 +64,7 @@ class ReferenceReport(msgspec.Struct, frozen=True, kw_only=True):
     workload: str | None = None
     reason: str | None = None
     # Alternatives, the best first.
-    mends: list[Mend] = []
+    mends: list[Fix] = []
     # In words, where forge knows no command.
     remedy: str | None = None
     # The rules that hold for it.
@@ -78,7 +78,7 @@ class Notice(msgspec.Struct, frozen=True):
     severity: Severity
     says: str
     sources: list[str] = []
-    mends: list[Mend] = []
+    mends: list[Fix] = []
 
 
 class Diagnosis(msgspec.Struct, frozen=True, kw_only=True):
@@ -91,7 +91,7 @@ class Diagnosis(msgspec.Struct, frozen=True, kw_only=True):
     references: list[ReferenceReport]
     notices: list[Notice]
     # What `--fix` would run, in order.
-    plan: list[Mend]
+    plan: list[Fix]
 
 
 class Install(msgspec.Struct, frozen=True):

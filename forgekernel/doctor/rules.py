@@ -9,7 +9,7 @@ from packaging.specifiers import SpecifierSet
 from packaging.version import InvalidVersion, Version
 
 from forgekernel.doctor.records import Machine, Severity
-from forgekernel.util import config_files as typed_files
+from forgekernel.util import config_files
 
 
 class Condition(msgspec.Struct, frozen=True):
@@ -103,7 +103,7 @@ class Rulebook(msgspec.Struct, frozen=True):
 @functools.cache
 def rulebook() -> Rulebook:
     path = Path(__file__).with_name("rules.toml")
-    return typed_files.convert(typed_files.read_toml(path), Rulebook, path)
+    return config_files.convert(config_files.read_toml(path), Rulebook, path)
 
 
 def _within(version: str | None, wanted: str) -> bool:

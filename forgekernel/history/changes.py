@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from forgekernel.history.records import Cause, Change, Difference, Series, Setting
 from forgekernel.history.regression import held_from
-from forgekernel.history.track import Track, Values, middle, yardstick
+from forgekernel.history.track import Track, Values, middle, reference_setup
 
 # In units of the noise's variance: what a change point must gain for each log of a night, and a step over a line.
 _PENALTY = 3.0
@@ -46,7 +46,7 @@ def changes_of(series: Series, track: Track) -> list[Change]:
     for each in shifts(track.machine, track.time_noise, track.limits.time_change, trust_last=True):
         before, after = (track.nights[night][0].setting for night in _ends(each))
         # Both sides moved. A reference that is gated against itself can show its move in no other way.
-        if yardstick(before) != yardstick(after):
+        if reference_setup(before) != reference_setup(after):
             found.append(("reference", each))
         elif each.first < len(track.nights) - 1:
             found.append(("machine", each))

@@ -102,7 +102,7 @@ def _onset(track: Track, good: int, level: float, loss: float) -> Shift:
 
 
 def _past_earlier_losses(track: Track, good: int, red: int, slow: float) -> int:
-    """The night after the last that was red, or `slow` before the level was reached. A mended loss is not to blame."""
+    """The night after the last that was red, or `slow` before the level was reached. A fixed loss is not to blame."""
     for night in reversed(range(red - 1)):
         if track.nights[night][-1].red == "slower" or (night < good and track.cost[night] > slow):
             return night + 1

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from forgekernel.history.limits import limits_of
 from forgekernel.history.records import Finding, Point, Series, Setting
-from forgekernel.history.track import yardstick
+from forgekernel.history.track import reference_setup
 
 _NIGHTS = 60
 _RECENT = 3
@@ -39,7 +39,7 @@ def machine_findings(series: Sequence[Series]) -> list[Finding]:
         subject = key.op, key.workload, key.definition, key.hardware, key.phase, key.regime, key.window
         for point in each.points[-_NIGHTS:]:
             if point.reference_ms:
-                alike.setdefault((subject, yardstick(point.setting)), []).append(point)
+                alike.setdefault((subject, reference_setup(point.setting)), []).append(point)
     recent = {point.run for each in series for point in each.points[-_RECENT:]}
     evidence: dict[_Machine, list[_Evidence]] = {}
     for points in alike.values():

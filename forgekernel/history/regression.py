@@ -11,7 +11,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from forgekernel.history import limits
 from forgekernel.history.records import Acceptance, Point
-from forgekernel.history.track import Track, Values, error_of, middle, nights_of, track_of, yardstick
+from forgekernel.history.track import Track, Values, error_of, middle, nights_of, reference_setup, track_of
 
 # `suspect` asks for another job.
 Decision = Literal["clear", "suspect", "slower"]
@@ -42,7 +42,7 @@ def decide(
     level = held_to(track, acceptances, z)
     losses = [float(track.moved[-1]) - math.log(each.speedup or 1.0) - level.cost for each in tonight]
     if nights[-2][-1].red == "slower" and not is_accepted(nights[-2], acceptances):
-        # Red already: it is mended once most jobs are back within half of the bar, so that it does not flicker.
+        # Red already: it is fixed once most jobs are back within half of the bar, so that it does not flicker.
         over = sum(loss > _bar(track, level, z, track.noise) / 2 for loss in losses)
         return "slower" if over >= 2 else "clear" if len(losses) - over >= 2 else "suspect"
     errors = [max(track.noise, error_of(each)) for each in tonight]
@@ -101,7 +101,10 @@ def _lone_allowances(track: Track, start: int) -> Values:
 
     allowances = np.full(len(track.nights) - 1 - start, allowance(*limits.ANY_OTHER_NIGHT))
     first, second = track.nights[start][-1], track.nights[start + 1][-1]
-    if (first.setting.source_hash, yardstick(first.setting)) != (second.setting.source_hash, yardstick(second.setting)):
+    if (first.setting.source_hash, reference_setup(first.setting)) != (
+        second.setting.source_hash,
+        reference_setup(second.setting),
+    ):
         allowances[0] = allowance(*limits.FIRST_NIGHT_THEN_AN_EDIT)
     elif second.red or len(allowances) == 1:
         allowances[0] = allowance(*limits.FIRST_NIGHT_THEN_NO_EDIT)

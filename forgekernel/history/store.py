@@ -14,8 +14,8 @@ import msgspec
 
 from forgekernel.errors import UsageError
 from forgekernel.history.records import SCHEMA_VERSION, Acceptance, Point
-from forgekernel.util import config_files as typed_files
-from forgekernel.util.atomic_write import write_whole
+from forgekernel.util import config_files
+from forgekernel.util.atomic_write import write_file
 
 Record = Point | Acceptance
 
@@ -81,7 +81,7 @@ def require_time_zone(field: str, time: str) -> None:
 def _read_line(line: bytes, path: Path, number: int) -> Record:
     try:
         data = msgspec.json.decode(line, type=dict)
-        typed_files.check_version(data, SCHEMA_VERSION, path)
+        config_files.check_version(data, SCHEMA_VERSION, path)
         record = _DECODER.decode(line)
         require_time_zone("created", record.created)
         return record
@@ -105,7 +105,7 @@ def write(folder: Path, records: Sequence[Record]) -> None:
         lines = [msgspec.json.encode(each) for each in new if each.id not in known]
         if lines:
             old = [path.read_bytes().rstrip()] if known else []
-            write_whole(path, b"\n".join([*old, *lines, b""]))
+            write_file(path, b"\n".join([*old, *lines, b""]))
 
 
 def _plain(name: str) -> str:

@@ -43,7 +43,7 @@ class Track:
     moves: dict[int, float]
 
 
-def yardstick(setting: Setting) -> tuple[object, ...]:
+def reference_setup(setting: Setting) -> tuple[object, ...]:
     """All that could move the reference on one machine."""
     return (
         setting.reference,
@@ -103,7 +103,7 @@ def track_of(nights: list[list[Point]], *, on_trial: bool = False) -> Track:
             sure = abs(loss) > SURE * spread * noise
             move = _reference_move(loss, slower, SURE * spread * time_noise, limits) if sure else 0.0
             # One lucky job looks like a slower reference, and every later night would be charged for it.
-            named = yardstick(settings[night]) != yardstick(settings[night - 1])
+            named = reference_setup(settings[night]) != reference_setup(settings[night - 1])
             if min(len(before), len(after)) < 3 and 0 < move < (_BEYOND_LUCK * limits.change if named else math.inf):
                 move = 0.0
             seen[epochs[night]] = moved[night - 1] + move
@@ -124,14 +124,14 @@ def _scatter(values: Values, points: list[Point]) -> float:
     steps = np.abs(np.diff(values))
     if len(steps) >= _ENOUGH_FOR_NOISE:
         return float(np.sort(steps)[int(0.7 * len(steps))]) / 1.466
-    states = [(each.setting.source_hash, each.red, yardstick(each.setting)) for each in points]
+    states = [(each.setting.source_hash, each.red, reference_setup(each.setting)) for each in points]
     quiet = [float(step) for index, step in enumerate(steps) if states[index] == states[index + 1]]
     return statistics.median_low(quiet) / 0.954 if len(quiet) > 1 else 0.0
 
 
 def _epochs(settings: list[Setting], cost: Values, own: Values, limits: Limits, time_noise: float) -> list[object]:
     """Nights with one reference. It may also move with no version to show for it, as when a file it reads changes."""
-    epochs: list[object] = [yardstick(each) for each in settings]
+    epochs: list[object] = [reference_setup(each) for each in settings]
     least = max(limits.change, SURE * time_noise)
     for night in (np.flatnonzero(np.abs(np.diff(cost)) > least) + 1).tolist():
         if epochs[night] != epochs[night - 1]:

@@ -11,8 +11,8 @@ import msgspec
 from forgekernel.errors import RefusedError, UsageError
 from forgekernel.history.store import require_time_zone
 from forgekernel.nightly.records import SCHEMA_VERSION, Night
-from forgekernel.util import config_files as typed_files
-from forgekernel.util.atomic_write import write_whole
+from forgekernel.util import config_files
+from forgekernel.util.atomic_write import write_file
 
 RESULTS = "results.json"
 SUMMARY, JUNIT, PAGE = "summary.md", "junit.xml", "report.html"
@@ -42,7 +42,7 @@ def read(folder: Path) -> Night | None:
         return None
     try:
         data = msgspec.json.decode(path.read_bytes(), type=dict)
-        typed_files.check_version(data, SCHEMA_VERSION, path)
+        config_files.check_version(data, SCHEMA_VERSION, path)
         night = msgspec.convert(data, Night)
         require_time_zone("started", night.started)
         return night
@@ -57,7 +57,7 @@ def is_unfinished(night: Night | None) -> bool:
 
 
 def save(folder: Path, night: Night) -> None:
-    write_whole(folder / RESULTS, msgspec.json.format(msgspec.json.encode(night), indent=1) + b"\n")
+    write_file(folder / RESULTS, msgspec.json.format(msgspec.json.encode(night), indent=1) + b"\n")
 
 
 def remove_reports(folder: Path) -> None:

@@ -12,7 +12,7 @@ from forgekernel.results import Result
 
 
 @dataclass(frozen=True)
-class Standing:
+class GateProgress:
     status: GateStatus
     reasons: list[str] = field(default_factory=list)
     traceback: str | None = None
@@ -23,7 +23,7 @@ class Standing:
     seed: int | None = None
 
 
-def standing_of(gate: GateRun, past: Mapping[SeriesKey, Series], grid: int) -> Standing:
+def progress_of(gate: GateRun, past: Mapping[SeriesKey, Series], grid: int) -> GateProgress:
     jobs = len({each.job for each in gate.results})
     broken = [each for each in gate.results if each.speedup is None]
     if len(broken) >= 2:
@@ -31,7 +31,7 @@ def standing_of(gate: GateRun, past: Mapping[SeriesKey, Series], grid: int) -> S
     wrong_once = bool(broken) and broken[0].verdict != "error"
     if jobs == len(broken) or (wrong_once and jobs < MOST_JOBS):
         seed = broken[0].seed if broken else None
-        return Standing("pending", workloads=gate.workloads, regimes=gate.regimes, seed=seed)
+        return GateProgress("pending", workloads=gate.workloads, regimes=gate.regimes, seed=seed)
 
     tonight: dict[SeriesKey, list[Point]] = {}
     for point in gate.points:
@@ -54,12 +54,12 @@ def standing_of(gate: GateRun, past: Mapping[SeriesKey, Series], grid: int) -> S
             marks[key] = "slower"
     if unsure:
         workloads = [name for name in gate.workloads if any(key.workload == name for key in unsure)]
-        return Standing("pending", workloads=workloads, regimes=sorted({key.regime for key in unsure}))
+        return GateProgress("pending", workloads=workloads, regimes=sorted({key.regime for key in unsure}))
     if wrong_once:
         doubts.append(f"It was {broken[0].verdict} in one job of {jobs}. {' '.join(broken[0].reasons)}")
     red = bool(failures) or (bool(marks) and not gate.is_reference)
     status: GateStatus = "red" if red else "inconclusive" if doubts else "passed"
-    return Standing(status, failures + doubts, broken[0].traceback if broken else None, marks)
+    return GateProgress(status, failures + doubts, broken[0].traceback if broken else None, marks)
 
 
 def _threshold(points: Sequence[Point]) -> Literal["passed", "failed", "inconclusive", "suspect"]:
@@ -73,7 +73,7 @@ def _threshold(points: Sequence[Point]) -> Literal["passed", "failed", "inconclu
     return "inconclusive" if len(points) >= (MOST_JOBS if failures else 2) else "suspect"
 
 
-def _broken_twice(gate: GateRun, broken: list[Result], past: Mapping[SeriesKey, Series]) -> Standing:
+def _broken_twice(gate: GateRun, broken: list[Result], past: Mapping[SeriesKey, Series]) -> GateProgress:
     """A crash is the kernel's fault if it ran before and has been edited since. Otherwise it may be the machine's."""
     last = broken[-1]
     keys = [each.key for each in gate.points if each.job == last.job]
@@ -81,5 +81,5 @@ def _broken_twice(gate: GateRun, broken: list[Result], past: Mapping[SeriesKey, 
     before = max(ran, key=lambda each: each.created).setting.source_hash if ran else None
     edited = None not in (before, last.source_hash) and before != last.source_hash
     if edited or all(each.verdict != "error" for each in broken):
-        return Standing("red", last.reasons, last.traceback, dict.fromkeys(keys, "wrong"))
-    return Standing("error", last.reasons, last.traceback)
+        return GateProgress("red", last.reasons, last.traceback, dict.fromkeys(keys, "wrong"))
+    return GateProgress("error", last.reasons, last.traceback)

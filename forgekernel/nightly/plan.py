@@ -13,7 +13,7 @@ from forgekernel.errors import UsageError
 from forgekernel.history.store import identity
 from forgekernel.nightly.records import GateRun
 from forgekernel.submit.listing import with_neighbours
-from forgekernel.util import config_files as typed_files
+from forgekernel.util import config_files
 from forgekernel.workspace import NightlyGate, Workspace
 
 
@@ -47,7 +47,7 @@ def entries_of(workspace: Workspace, backend: str, ops: Sequence[str]) -> list[E
 
 def _require_backend(name: str, known: Sequence[str]) -> None:
     if name not in known:
-        raise UsageError(f"forge.toml has no backend {name!r}. {typed_files.suggestion(name, known)}")
+        raise UsageError(f"forge.toml has no backend {name!r}. {config_files.suggestion(name, known)}")
 
 
 def _listed(workspace: Workspace, gate: NightlyGate, backend: str, backends: Sequence[str]) -> Entry:

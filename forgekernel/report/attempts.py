@@ -72,7 +72,7 @@ class Display:
             if earlier is None or [attempt] != earlier.attempts[attempt.number - 1 : attempt.number]:
                 self._explain(attempt, state.best)
         if self._live:
-            self._live.update(Group(*self._standings(state, _MOST_ROWS), self._spinner), refresh=True)
+            self._live.update(Group(*self._summary(state, _MOST_ROWS), self._spinner), refresh=True)
 
     def _explain(self, attempt: Attempt, best: int | None) -> None:
         result = attempt.result
@@ -89,7 +89,7 @@ class Display:
         print_notes(self._out, (note for kind, note in fresh.items() if kind not in self._noted))
         self._noted |= fresh.keys()
 
-    def _standings(self, state: Watch, most_rows: int) -> list[Group | Text]:
+    def _summary(self, state: Watch, most_rows: int) -> list[Group | Text]:
         if not state.attempts:
             return []
         shown = [
@@ -108,7 +108,7 @@ class Display:
         return [Group(Text(), table), Text(printable(_best_line(state)), "bold")]
 
     def conclude(self) -> None:
-        for part in self._standings(self.state, len(self.state.attempts)) if self.state else ():
+        for part in self._summary(self.state, len(self.state.attempts)) if self.state else ():
             self._out.print(part, crop=False)
 
 

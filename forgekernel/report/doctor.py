@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from rich.console import Console
 
-from forgekernel.doctor.records import Diagnosis, Machine, Mend, Ncu, ReferenceReport, Repair
+from forgekernel.doctor.records import Diagnosis, Fix, Machine, Ncu, ReferenceReport, Repair
 from forgekernel.report.terminal import console, say
 
 _STATUSES = {
@@ -46,13 +46,13 @@ def print_diagnosis(diagnosis: Diagnosis) -> None:
     _print_references(out, diagnosis.references)
     for notice in diagnosis.notices:
         say(out, f"{notice.severity}: {notice.says}", "red" if notice.severity == "problem" else "yellow")
-        _print_mends(out, notice.mends)
+        _print_fixes(out, notice.mends)
         if notice.sources:
             say(out, f"    source: {'; '.join(notice.sources)}", "dim")
     if diagnosis.healthy:
-        say(out, "Nothing to mend.", "bold")
+        say(out, "Nothing to fix.", "bold")
     elif diagnosis.plan:
-        say(out, f"--fix can install: {', '.join(mend.name for mend in diagnosis.plan)}.", "bold")
+        say(out, f"--fix can install: {', '.join(fix.name for fix in diagnosis.plan)}.", "bold")
     else:
         say(out, "What is wrong above is nothing that --fix can install.", "bold")
 
@@ -80,39 +80,39 @@ def _print_references(out: Console, reports: Sequence[ReferenceReport]) -> None:
     header, *labels = ("  ".join(map(str.ljust, row, widths)) for row in rows)
     if reports:
         say(out, f"{header}  status", "bold")
-    shown: list[list[Mend]] = []
+    shown: list[list[Fix]] = []
     for label, report in zip(labels, reports, strict=True):
         words, style = _STATUSES[report.status]
         detail = f" on {report.workload}" if report.status == "ran" else f": {report.reason}" if report.reason else ""
         if report.status == "ran" and report.rules:
             detail, style = f"{detail}, but see below", "yellow"
-        say(out, f"{label}  {words}{detail}{' (mend as above)' if report.mends in shown else ''}", style)
+        say(out, f"{label}  {words}{detail}{' (fix as above)' if report.mends in shown else ''}", style)
         if report.mends and report.mends not in shown:
             shown.append(report.mends)
-            _print_mends(out, report.mends)
+            _print_fixes(out, report.mends)
         if report.remedy:
             say(out, f"    {report.remedy}")
     say(out, "")
 
 
-def _print_mends(out: Console, mends: Sequence[Mend]) -> None:
-    label = "mend:"
-    for mend in mends:
-        if mend.command:
-            say(out, f"    {label} {mend.command}")
+def _print_fixes(out: Console, mends: Sequence[Fix]) -> None:
+    label = "fix:"
+    for fix in mends:
+        if fix.command:
+            say(out, f"    {label} {fix.command}")
             label = "or:"
-        if mend.note:
-            say(out, f"    {mend.note}", "dim")
+        if fix.note:
+            say(out, f"    {fix.note}", "dim")
 
 
 def print_plan(diagnosis: Diagnosis) -> None:
     """On standard error, with the question that follows it."""
     out, machine = console(stderr=True), diagnosis.machine
     say(out, f"The plan, on {machine.host}. It leaves torch as it is, and makes baselines of what it changes stale.")
-    for mend in diagnosis.plan:
-        say(out, f"  {mend.command}", "bold")
-        if mend.note:
-            say(out, f"    {mend.note}", "dim")
+    for fix in diagnosis.plan:
+        say(out, f"  {fix.command}", "bold")
+        if fix.note:
+            say(out, f"    {fix.note}", "dim")
 
 
 def print_repair(repair: Repair) -> None:

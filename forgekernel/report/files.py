@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 from forgekernel.errors import UsageError
-from forgekernel.util.atomic_write import write_whole
+from forgekernel.util.atomic_write import write_file
 
 _HEAD_BYTES = 512
 
@@ -26,4 +26,4 @@ def ensure_replaceable(path: Path, mark: str) -> None:
 
 def write_report(path: Path, text: str, mark: str) -> None:
     ensure_replaceable(path, mark)
-    write_whole(path.resolve(), text.encode(errors="replace"), "Choose another place.")
+    write_file(path.resolve(), text.encode(errors="replace"), "Choose another place.")

@@ -8,10 +8,10 @@ from rich.console import Console
 
 from forgekernel.history.records import Series, Trends
 from forgekernel.history.words import listed
-from forgekernel.report.overview import CPU_TIMES, SIMULATED, outlook
+from forgekernel.report.overview import CPU_TIMES, SIMULATED, overview
 from forgekernel.report.terminal import console, number, print_notes, print_table, say
 from forgekernel.report.text import counted, one_line
-from forgekernel.report.wording import change_text, interval_of, is_accepted, measure_of, standing, window_of
+from forgekernel.report.wording import change_text, interval_of, is_accepted, measure_of, status_text, window_of
 
 _HEADERS = ["candidate", "workload", "regime", "trend", "newest", "result", "runs", "ms", "speed-up", "interval"]
 _BLOCKS = "▁▂▃▄▅▆▇█"
@@ -30,7 +30,7 @@ def _print_empty(out: Console, op: str | None) -> None:
 def print_written(path: Path, trends: Trends, op: str | None) -> None:
     out = console()
     if trends.series:
-        _, word, subject, claim = outlook(None, trends).headline
+        _, word, subject, claim = overview(None, trends).headline
         label = " (simulated)" * trends.simulated
         say(out, one_line(f"{word}{label}: {subject or ''} {claim}.", _LINE), "bold")
     else:
@@ -59,7 +59,7 @@ def print_history(op: str, trends: Trends) -> None:
     say(out, "A trend runs from the oldest run to the newest. It shows the speed-up; for a reference, the time.", "dim")
     for each in trends.series:
         _print_changes(out, each)
-    view = outlook(None, trends)
+    view = overview(None, trends)
     out.print()
     for answer in view.answers if any(each.key.source == "nightly" for each in trends.series) else ():
         say(out, f"{answer.question} {answer.word}. {answer.detail}.", "bold")
@@ -71,7 +71,7 @@ def print_history(op: str, trends: Trends) -> None:
 
 def _row(series: Series) -> list[str]:
     key, last = series.key, series.points[-1]
-    result = "slower, accepted" if is_accepted(series) else standing(last) if last.verdict or last.red else "–"
+    result = "slower, accepted" if is_accepted(series) else status_text(last) if last.verdict or last.red else "–"
     cells = [
         *(f"{key.candidate} on {key.backend}" if key.backend else key.candidate, key.workload, key.regime),
         *(sparkline(series), last.created[:10], result, str(len({each.run for each in series.points}))),

@@ -7,7 +7,7 @@ from xml.etree.ElementTree import Element, SubElement, indent, tostring
 from forgekernel.nightly.records import GateRun, Night
 from forgekernel.report.overview import QUESTIONS, SIMULATED, latest_of, red_findings
 from forgekernel.report.text import one_line, tail, visible
-from forgekernel.report.wording import interval_of, standing, window_of
+from forgekernel.report.wording import interval_of, status_text, window_of
 
 _OPENING = '<?xml version="1.0" encoding="utf-8"?>\n'
 MARK = r'<\?xml [^>]*>\s*<testsuites name="forge nightly'
@@ -66,7 +66,7 @@ def _add_gate(suite: Element, gate: GateRun, name: str, night: Night) -> None:
     lines = [
         f"{each.key.workload}, {each.key.regime}, {window_of(each.key)}: "
         + (f"{each.speedup:.3f}× ({interval_of(each)})" if each.speedup else "no speed-up was measured")
-        + f"; {standing(each)}"
+        + f"; {status_text(each)}"
         for each in latest_of(gate.points)
     ]
     if lines or gate.notes:

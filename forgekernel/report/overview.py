@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple
 
 from forgekernel.history.findings import RECENT_NIGHTS
 from forgekernel.history.records import Cause, Finding, Point, Series, Trends
-from forgekernel.history.track import yardstick
+from forgekernel.history.track import reference_setup
 from forgekernel.nightly.records import GateRun, Night
 from forgekernel.report.text import counted
 from forgekernel.report.wording import claim, is_cpu
@@ -38,7 +38,7 @@ class Answer(NamedTuple):
     findings: Sequence[Finding] = ()
 
 
-class Outlook(NamedTuple):
+class Overview(NamedTuple):
     headline: Headline
     answers: list[Answer]
     # The newest point of each series: tonight's, or without a night all of history's.
@@ -60,7 +60,7 @@ def red_findings(gate: GateRun, findings: Sequence[Finding]) -> list[Finding]:
     return [each for each in findings if each.red and each.key in keys]
 
 
-def outlook(night: Night | None, trends: Trends) -> Outlook:
+def overview(night: Night | None, trends: Trends) -> Overview:
     gates = night.gates if night else []
     findings = night.findings if night else trends.findings
     latest = [point for gate in gates for point in latest_of(gate.points)]
@@ -70,7 +70,7 @@ def outlook(night: Night | None, trends: Trends) -> Outlook:
     unjudged = {point.key for gate in gates if gate.status in ("pending", "error") for point in gate.points}
     judged = [each for each in latest if each.key not in unjudged]
     answers = [_answer(kind, findings, night, judged, trends) for kind in QUESTIONS]
-    return Outlook(
+    return Overview(
         _night_headline(night) if night else _history_headline(findings, latest),
         answers,
         latest,
@@ -158,14 +158,14 @@ def _answer(
     if kind == "reference":
         nights = min(RECENT_NIGHTS, max(len({point.run for point in each.points}) for each in series))
         return Answer(kind, question, "good", "No", f"None in the last {nights} nights")
-    if not any(_has_yardstick(each) for each in series):
+    if not any(_has_comparable_night(each) for each in series):
         return Answer(kind, question, "plain", "Not known", "No other night has the same driver and libraries")
     detail = f"{machines:,} machines in history" if machines > 1 else "One machine, against its own earlier nights"
     return Answer(kind, question, "good", "No", detail)
 
 
-def _has_yardstick(series: Series) -> bool:
+def _has_comparable_night(series: Series) -> bool:
     """Machines are compared only under one driver and one set of libraries."""
     last = series.points[-1]
     alike = (each for each in reversed(series.points) if each.run != last.run and each.reference_ms)
-    return any(yardstick(each.setting) == yardstick(last.setting) for each in alike)
+    return any(reference_setup(each.setting) == reference_setup(last.setting) for each in alike)

@@ -7,9 +7,9 @@ from typing import TypeVar
 from forgekernel.history.records import Finding, Point, Trends
 from forgekernel.history.words import differences_of
 from forgekernel.nightly.records import GateRun, Night
-from forgekernel.report.overview import CPU_TIMES, SIMULATED, outlook
+from forgekernel.report.overview import CPU_TIMES, SIMULATED, overview
 from forgekernel.report.text import code_span
-from forgekernel.report.wording import claim, interval_of, moment, standing, what_of, window_of
+from forgekernel.report.wording import claim, interval_of, moment, status_text, what_of, window_of
 
 T = TypeVar("T")
 
@@ -19,7 +19,7 @@ _NAME, _SENTENCE = 60, 300
 
 
 def summary(night: Night, trends: Trends) -> str:
-    view = outlook(night, trends)
+    view = overview(night, trends)
     _, word, subject, text = view.headline
     counts = Counter(each.status for each in night.gates)
     facts = [code_span(moment(night.started), _NAME)]
@@ -85,7 +85,7 @@ def _table(points: Sequence[Point]) -> str:
                 *(" ".join(kernel), name(key.workload), name(f"{key.regime}, {window_of(key)}")),
                 name(point.setting.reference or "–"),
                 *((f"{point.speedup:.3f}×", interval_of(point)) if point.speedup else ("not measured", "–")),
-                f"**{standing(point)}**" if point.red else name(standing(point)),
+                f"**{status_text(point)}**" if point.red else name(status_text(point)),
             ]
         )
     more = f"\n\n{len(points) - _MOST_ROWS:,} more series are in `report.html`." * (len(points) > _MOST_ROWS)

@@ -71,7 +71,7 @@ def what_of(finding: Finding) -> str:
     return finding.sentence.replace(f" {what_changed(finding.differences)}", "")
 
 
-def standing(point: Point) -> str:
+def status_text(point: Point) -> str:
     if point.red:
         return f"{'red: ' * is_red(point)}{_RED[point.red]}"
     falls_short = point.passed is False and point.verdict in ("faster", "same", "slower")

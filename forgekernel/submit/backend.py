@@ -21,7 +21,7 @@ SENDINGS = 3
 _LOOK_S = 0.25
 
 
-class Runner:
+class HostBackend:
     def __init__(self, host: Host) -> None:
         host.require_own_keys()
         self.name, self.queues = host.name, host.queues

@@ -1,4 +1,4 @@
-"""What differs between the kinds of backend: how a station is reached, and how a job starts and is found dead."""
+"""What differs between the kinds of backend: how an agent is reached, and how a job starts and is found dead."""
 
 import abc
 import base64
@@ -62,7 +62,7 @@ class Host(abc.ABC):
 
     @abc.abstractmethod
     def call(self, name: str, /, **arguments: Any) -> Any:
-        """A method of the host's `Station`. What fails there with an OSError does so here."""
+        """A method of the host's `Agent`. What fails there with an OSError does so here."""
 
     @abc.abstractmethod
     def ships(self, job: Job) -> bool:

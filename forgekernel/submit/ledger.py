@@ -17,7 +17,7 @@ import msgspec
 
 from forgekernel import invocation
 from forgekernel.submit.interface import Origin
-from forgekernel.util import config_files as typed_files
+from forgekernel.util import config_files
 from forgekernel.worker.hardware import locks
 from forgekernel.worker.supervisor import folder as files
 from forgekernel.workspace import STATE, Workspace
@@ -106,7 +106,7 @@ class Ledger:
     def get(self, job: str) -> Ticket | None:
         if not isinstance(data := files.read(file := self.folder / f"{job}.json"), dict):
             return None
-        typed_files.check_version(data, TICKET_VERSION, file)
+        config_files.check_version(data, TICKET_VERSION, file)
         try:
             return msgspec.convert(data, Ticket)
         except msgspec.ValidationError:

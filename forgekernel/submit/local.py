@@ -7,16 +7,16 @@ from typing import Any
 from forgekernel.submit import ledger
 from forgekernel.submit.host import Host
 from forgekernel.submit.interface import Job
-from forgekernel.worker.agent.calls import Station
+from forgekernel.worker.agent.calls import Agent
 
 
 class LocalHost(Host):
     @functools.cached_property
-    def station(self) -> Station:
-        return Station(ledger.top(self.workspace) / "host")
+    def agent(self) -> Agent:
+        return Agent(ledger.top(self.workspace) / "host")
 
     def call(self, name: str, /, **arguments: Any) -> Any:
-        return getattr(self.station, name)(**arguments)
+        return getattr(self.agent, name)(**arguments)
 
     @property
     def python(self) -> str | None:

@@ -13,7 +13,7 @@ from forgekernel.submit.host import Host
 from forgekernel.submit.interface import Job
 from forgekernel.submit.slurm_machine import Memory
 from forgekernel.submit.slurm_queue import FORGOTTEN, Queue, slurm
-from forgekernel.worker.agent.calls import Station
+from forgekernel.worker.agent.calls import Agent
 from forgekernel.worker.protocol.findings import Json
 from forgekernel.worker.supervisor import folder as files
 from forgekernel.workspace import expanded
@@ -29,7 +29,7 @@ _ENDED_BY_SLURM: dict[str, tuple[files.FailureKind, str]] = {
 }
 # How long the supervisor's last file may take to show on a shared file system, by the state of a job that has exited.
 _SHOWING_S = {"COMPLETED": 90.0, "FAILED": 0.0, FORGOTTEN: 0.0}
-# Reasons for pending that no wait will mend. Of several partitions, a reason may concern only one.
+# Reasons for pending that no wait will fix. Of several partitions, a reason may concern only one.
 _HOPELESS = re.compile(r"Partition(TimeLimit|Config)|BadConstraints|Invalid(Account|QOS)|\w+Max\w+PerJob(Limit)?")
 # What a supervisor also reports when Slurm signals its job.
 _DOUBTFUL = ("lost", "failed", "crashed")
@@ -46,12 +46,12 @@ class SlurmHost(Host):
         self._exited: dict[str, float] = {}
 
     @functools.cached_property
-    def station(self) -> Station:
+    def agent(self) -> Agent:
         workdir = self.config.workdir
-        return Station(Path.home() / expanded(workdir) if workdir else ledger.top(self.workspace) / "host")
+        return Agent(Path.home() / expanded(workdir) if workdir else ledger.top(self.workspace) / "host")
 
     def call(self, name: str, /, **arguments: Any) -> Any:
-        return getattr(self.station, name)(**arguments)
+        return getattr(self.agent, name)(**arguments)
 
     @property
     def sees_workspace(self) -> bool:
@@ -90,20 +90,20 @@ class SlurmHost(Host):
         from forgekernel.submit import slurm_batch
 
         for job, spec in specs.items():
-            self.station.prepare(job, spec)
-        folders = [(self.station.folder(job), spec) for job, spec in specs.items()]
+            self.agent.prepare(job, spec)
+        folders = [(self.agent.folder(job), spec) for job, spec in specs.items()]
         for start in range(0, len(folders), slurm_batch.LARGEST_ARRAY):
             array = dict(folders[start : start + slurm_batch.LARGEST_ARRAY])
             for folder, slurm_id in zip(array, slurm_batch.submit(self, array), strict=True):
                 files.write(folder / files.QUEUED, {"schema_version": files.FOLDER_VERSION, "slurm_id": slurm_id})
 
     def _slurm_ids(self, jobs: Sequence[str]) -> dict[str, str]:
-        found = {job: files.read(self.station.folder(job) / files.QUEUED) for job in jobs}
+        found = {job: files.read(self.agent.folder(job) / files.QUEUED) for job in jobs}
         return {job: queued["slurm_id"] for job, queued in found.items() if queued}
 
     def look(self, jobs: Sequence[str], wait_s: float = 0, letter: int | None = None) -> dict[str, Json]:
         time.sleep(wait_s if letter is None else min(wait_s, 0.03))
-        states = self.station.look(list(jobs), 0, letter)
+        states = self.agent.look(list(jobs), 0, letter)
         ids = self._slurm_ids(jobs)
         open_jobs = [
             job for job, each in states.items() if not (each["settled"] or _is_certain(each["end"])) or not each["end"]
@@ -111,7 +111,7 @@ class SlurmHost(Host):
         hurry = any(states[job]["end"] for job in open_jobs)
         queue = self._queue.states([ids[job] for job in open_jobs if job in ids], hurry=hurry)
         # Read again, because a job may have ended well while Slurm was being asked.
-        states |= self.station.look([job for job in open_jobs if not states[job]["letter"]], 0, letter)
+        states |= self.agent.look([job for job in open_jobs if not states[job]["letter"]], 0, letter)
         for job in open_jobs:
             if not _is_certain((state := states[job])["end"]) and not state["settled"]:
                 state["end"] = self._judge(job, state, *queue[ids[job]]) if job in ids else self._unnamed(job, state)
@@ -139,13 +139,13 @@ class SlurmHost(Host):
             end = files.ending("cancelled", "was ended by Slurm, which no longer says why")
         elif own or time.monotonic() - self._exited.setdefault(job, time.monotonic()) < _SHOWING_S[word]:
             return own
-        elif state["heartbeat"] or state["cancelled"] or self.station.is_full():
+        elif state["heartbeat"] or state["cancelled"] or self.agent.is_full():
             return self.lost(state)
-        elif (self.station.folder(job) / files.OWN_LOG).exists():
+        elif (self.agent.folder(job) / files.OWN_LOG).exists():
             end = files.ending("misconfigured", "failed before forge's worker started. Check `setup` and `python`")
         else:
             remedy = "Name a folder that the nodes share in `workdir`"
-            end = files.ending("misconfigured", f"left no trace in {self.station.root}. {remedy}")
+            end = files.ending("misconfigured", f"left no trace in {self.agent.root}. {remedy}")
         return (own or {}) | end | {"unrecorded": True}
 
     def settle(self, job: str, end: Json) -> None:
@@ -155,16 +155,16 @@ class SlurmHost(Host):
 
     def cancel(self, jobs: Sequence[str]) -> None:
         # A supervisor heeds the mark too, which serves if scancel fails or Slurm's id was never learnt.
-        self.station.mark_cancelled(list(jobs))
+        self.agent.mark_cancelled(list(jobs))
         if ids := self._slurm_ids(jobs):
             slurm("scancel", *ids.values())
         deadline = time.monotonic() + _STOP_S
         while time.monotonic() < deadline:
-            if not any(each["heartbeat"] and not each["end"] for each in self.station.look(list(jobs)).values()):
+            if not any(each["heartbeat"] and not each["end"] for each in self.agent.look(list(jobs)).values()):
                 break
             time.sleep(0.05)
         with contextlib.suppress(OSError):
-            self.station.cancel(list(jobs))
+            self.agent.cancel(list(jobs))
 
 
 def _is_certain(end: Json | None) -> bool:

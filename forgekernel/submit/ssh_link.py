@@ -1,4 +1,4 @@
-"""One ssh session, with a station at its other end."""
+"""One ssh session, with an agent at its other end."""
 
 import base64
 import contextlib

@@ -7,7 +7,7 @@ from pathlib import Path
 from forgekernel.errors import UsageError
 
 
-def write_whole(path: Path, content: bytes, remedy: str = "Make it a writable place with room.") -> None:
+def write_file(path: Path, content: bytes, remedy: str = "Make it a writable place with room.") -> None:
     """A writer that is killed leaves a partial file whose name starts with a dot, and readers ignore those."""
     partial = path.with_name(f".forge-{os.urandom(4).hex()}.part")
     try:

@@ -1,7 +1,7 @@
 """The code that runs on the measuring host.
 
 It travels with the job, so it imports only itself (relatively), the standard library, torch and nvidia-ml-py.
-`conductor` drives the job and never imports torch; `process` and `windows` run in the processes that it starts.
+`coordinator` drives the job and never imports torch; `process` and `windows` run in the processes that it starts.
 """
 
 from pathlib import Path

@@ -97,7 +97,7 @@ class Site:
         (self.outside / "go").touch()
 
     def processes(self):
-        """Those of this site's jobs, its stations and its clients, by the folder that they name or are in."""
+        """Those of this site's jobs, its agents and its clients, by the folder that they name or are in."""
         found = [pid for pid in self.noted("daemons") if lives(pid)]
         for pid in pids():
             with contextlib.suppress(OSError):

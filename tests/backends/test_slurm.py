@@ -128,7 +128,7 @@ def test_a_job_that_squeue_has_forgotten_is_sent_again_only_on_sacct_s_word(slur
         sacct.chmod(0o755)
         monkeypatch.setenv("PATH", f"{slurm.outside}:{os.environ['PATH']}")
     host = open_host(Workspace(slurm.root), "there")
-    (folder := host.station.folder("old")).mkdir(parents=True)
+    (folder := host.agent.folder("old")).mkdir(parents=True)
     (folder / "queued.json").write_text('{"slurm_id": "999999"}')
     assert host.look(["old"])["old"]["end"]["kind"] == kind
 

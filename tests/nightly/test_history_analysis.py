@@ -7,7 +7,7 @@ import pytest
 from msgspec.structs import replace
 from scipy.special import stdtr
 
-from benchmarks.simulation.replay import rehearse
+from benchmarks.simulation.replay import replay
 from benchmarks.simulation.series import Plant, SimulatedSeries
 from forgekernel.history import limits
 from forgekernel.history.analysis import analyse
@@ -52,12 +52,12 @@ def test_the_bar_shares_one_false_red_a_year_among_the_grid():
 
 
 def test_quiet_series_are_never_red():
-    assert [rehearse(series(number=number), 120).red_nights for number in range(12)] == [[]] * 12
+    assert [replay(series(number=number), 120).red_nights for number in range(12)] == [[]] * 12
 
 
 @pytest.mark.parametrize("night", [1, 2, 40, 90])
 def test_a_step_of_three_percent_is_red_at_once_and_placed(night):
-    done = rehearse(series(Plant("step", night, 0.03)), night + 1)
+    done = replay(series(Plant("step", night, 0.03)), night + 1)
     (finding,) = analyse(done.points).findings
     assert done.red_nights == [night]
     assert len(done.points) == night + 2
@@ -75,28 +75,28 @@ def test_a_step_is_found_once_in_a_history_of_years(night):
 
 def test_one_slow_job_is_cleared_by_a_fresh_one():
     made = series()
-    earlier, slow = rehearse(made, 10).points, scaled(made.measure(10), own=1.2)
+    earlier, slow = replay(made, 10).points, scaled(made.measure(10), own=1.2)
     assert decide(earlier, [], [slow], 100) == "suspect"
     assert decide(earlier, [], [slow, made.measure(10, 1)], 100) == "clear"
 
 
 @pytest.mark.parametrize(("night", "luck"), [(0, 0.98), (5, 0.8)])
 def test_one_lucky_job_is_no_level(night, luck):
-    assert rehearse(Altered({night: {"own": luck}, night + 1: {"own": 1 / luck}}), 30).red_nights == []
+    assert replay(Altered({night: {"own": luck}, night + 1: {"own": 1 / luck}}), 30).red_nights == []
 
 
 def test_a_slowdown_that_no_edit_explains_is_red_after_one_night_too():
-    assert rehearse(Altered({1: {"own": 1.03}}), 30).red_nights == list(range(1, 30))
+    assert replay(Altered({1: {"own": 1.03}}), 30).red_nights == list(range(1, 30))
 
 
 def test_a_regression_stays_red_through_releases_until_it_is_mended():
     made = Altered({100: {"other": 1.1, "library": "2"}, 150: {"own": 1 / 1.03}}, Plant("step", 1, 0.03))
-    assert rehearse(made, 160).red_nights == list(range(1, 150))
+    assert replay(made, 160).red_nights == list(range(1, 150))
 
 
 def test_an_accepted_slowdown_is_the_new_level_and_no_licence_for_more():
     made = series(Plant("step", 10, 0.05))
-    points = rehearse(made, 13).points
+    points = replay(made, 13).points
     accepted = [Acceptance(id="a", created=points[-1].created, key=made.key, run=points[-1].run, reason="safer")]
     assert findings(points, accepted) == []
     assert [each.accepted for each in analyse(points, accepted).series[0].changes] == ["safer"]
@@ -106,12 +106,12 @@ def test_an_accepted_slowdown_is_the_new_level_and_no_licence_for_more():
 
 def test_a_gain_that_is_lost_again_is_red():
     made = Altered({10: {"own": 0.9, "source_hash": "better"}, 11: {"own": 1 / 0.9, "source_hash": "worse"}})
-    assert rehearse(made, 12).red_nights == [11]
+    assert replay(made, 12).red_nights == [11]
 
 
 @pytest.mark.parametrize("number", [SHORT_STEP, LONG_STEP])
 def test_half_a_percent_a_week_is_caught_and_told_as_a_drift(number):
-    done = rehearse(series(Plant("drift", 30, 0.005), number=number), 150)
+    done = replay(series(Plant("drift", 30, 0.005), number=number), 150)
     trends = analyse(done.points)
     assert 30 < done.red_nights[0] < 75
     assert [(each.shape, each.red) for each in trends.findings] == [("drift", True)]
@@ -122,14 +122,14 @@ def test_half_a_percent_a_week_is_caught_and_told_as_a_drift(number):
 
 @pytest.mark.parametrize("plant", [Plant("step", 20, 0.2), Plant("drift", 20, 0.02)])
 def test_a_fall_from_1_8_to_1_5_is_red_though_every_gate_passes(plant):
-    done = rehearse(series(plant), 85)
+    done = replay(series(plant), 85)
     assert done.points[-1].speedup == pytest.approx(1.5, abs=0.02)
     assert findings(done.points) == [("kernel", "slower", True)]
 
 
 @pytest.mark.parametrize("named", [{"library": "2"}, {"torch": "3"}, {"driver": "600"}, {"reference": "fa4"}, {}])
 def test_a_faster_reference_is_named_and_is_not_red(named):
-    done = rehearse(Altered({8: {"other": 0.9, **named}}), 10)
+    done = replay(Altered({8: {"other": 0.9, **named}}), 10)
     (finding,) = analyse(done.points).findings
     assert (done.red_nights, finding.kind, finding.red) == ([], "reference", False)
     assert finding.size == pytest.approx(-0.1, abs=0.01)
@@ -138,35 +138,35 @@ def test_a_faster_reference_is_named_and_is_not_red(named):
 
 def test_a_later_release_does_not_count_an_earlier_move_again():
     made = Altered({10: {"other": 0.9, "library": "2"}, 20: {"own": 1.015, "other": 1.015, "torch": "3"}})
-    done = rehearse(made, 30)
+    done = replay(made, 30)
     assert done.red_nights == []
     assert [(each.cause, each.index) for each in analyse(done.points).series[0].changes] == [("reference", 10)]
 
 
 def test_a_release_that_slows_only_the_kernel_is_red_and_named():
-    done = rehearse(Altered({10: {"own": 1.05, "triton": "4"}}), 11)
+    done = replay(Altered({10: {"own": 1.05, "triton": "4"}}), 11)
     (finding,) = analyse(done.points).findings
     assert (finding.kind, finding.red) == ("kernel", True)
     assert "Triton 3.7.1 → 4" in finding.sentence
 
 
 def test_a_reference_that_moves_hides_no_regression_of_the_same_night():
-    done = rehearse(Altered({10: {"own": 1.1, "other": 0.9, "library": "2"}}), 11)
+    done = replay(Altered({10: {"own": 1.1, "other": 0.9, "library": "2"}}), 11)
     assert findings(done.points) == [("kernel", "slower", True), ("reference", "moved", False)]
     assert frame_of(analyse(done.points).series)["change_cause"].dropna().tolist() == ["kernel"]
 
 
 def test_a_reference_that_gains_a_little_with_each_release_is_not_the_kernels_fault():
     releases = {night: {"other": 0.998, "torch": f"dev{night}"} for night in range(1, 80, 2)}
-    assert rehearse(Altered(releases), 80).red_nights == []
-    assert rehearse(Altered(releases, Plant("step", 60, 0.03)), 80).red_nights == list(range(60, 80))
-    mended = Altered(releases | {62: {"own": 1 / 1.03}}, Plant("step", 60, 0.03))
-    assert rehearse(mended, 80).red_nights == [60, 61]
-    assert rehearse(Altered(releases, Plant("drift", 0, 0.005)), 80).red_nights
+    assert replay(Altered(releases), 80).red_nights == []
+    assert replay(Altered(releases, Plant("step", 60, 0.03)), 80).red_nights == list(range(60, 80))
+    fixed = Altered(releases | {62: {"own": 1 / 1.03}}, Plant("step", 60, 0.03))
+    assert replay(fixed, 80).red_nights == [60, 61]
+    assert replay(Altered(releases, Plant("drift", 0, 0.005)), 80).red_nights
 
 
 def test_a_slow_gpu_is_named_and_is_not_red():
-    runs = [rehearse(series(Plant("machine", 20, 0.06), number=number), 30) for number in range(1, 13)]
+    runs = [replay(series(Plant("machine", 20, 0.06), number=number), 30) for number in range(1, 13)]
     (finding,) = analyse([point for each in runs for point in each.points]).findings
     assert not any(each.red_nights for each in runs)
     assert (finding.kind, finding.subject, finding.red) == ("machine", "node-0 (GPU-simulated-0)", False)
@@ -190,12 +190,12 @@ def test_a_noisy_cpu_is_not_red():
             return replace(point, key=replace(point.key, window="call"))
 
     dice = random.Random(0)
-    assert [rehearse(Cpu(number, 0), 30).red_nights for number in range(30)] == [[]] * 30
+    assert [replay(Cpu(number, 0), 30).red_nights for number in range(30)] == [[]] * 30
 
 
 def test_daytime_gates_and_other_hardware_are_series_of_their_own():
     made = series()
-    points = rehearse(made, 5).points
+    points = replay(made, 5).points
     for name, value in {"source": "gate", "hardware": "H200", "regime": "sustained", "definition": "new"}.items():
         points.append(replace(scaled(made.measure(5), own=2), key=replace(made.key, **{name: value})))
     trends = analyse(points)
@@ -210,7 +210,7 @@ def test_daytime_gates_and_other_hardware_are_series_of_their_own():
         ({2: {"own": 1.5}, 4: {"own": 1 / 1.5}}, 2),
         ({0: {"own": 1.5}, 4: {"own": 1 / 1.5}}, None),
     ],
-    ids=["red and mended", "accepted and mended", "slow at first"],
+    ids=["red and fixed", "accepted and fixed", "slow at first"],
 )
 def test_a_new_slowdown_is_not_blamed_on_one_that_was_mended(from_night, accepted):
     edits = {night: change | {"source_hash": str(night)} for night, change in (from_night | {6: {"own": 1.5}}).items()}

@@ -9,7 +9,7 @@ from forgekernel import Options, RefusedError, gate
 from forgekernel.archive import store
 from forgekernel.archive.records import Sustained, Unavailable, fastest
 from forgekernel.submit import Origin, Outcome
-from forgekernel.submit.backend import Runner
+from forgekernel.submit.backend import HostBackend
 from forgekernel.workflows.dry_run import plan
 from forgekernel.workflows.nightly.night import run_nightly
 from forgekernel.workspace import Workspace
@@ -71,7 +71,7 @@ class MockH100:
 def h100(tmp_path, monkeypatch):
     mock = MockH100()
     for name in ("known_machine", "run_all"):
-        monkeypatch.setattr(Runner, name, getattr(mock, name))
+        monkeypatch.setattr(HostBackend, name, getattr(mock, name))
     (tmp_path / "ce.py").write_text("def run(logits, target): ...")
     (tmp_path / "forge.toml").write_text(
         '[[nightly.gates]]\nop = "cross_entropy"\ncandidate = "ce.py"\nmin_speedup = 0'

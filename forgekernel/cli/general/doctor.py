@@ -26,9 +26,9 @@ if TYPE_CHECKING:
 )
 @json_option
 def command(ops: tuple[str, ...], **flags: Any) -> int:
-    """Say which references run here, and what mends the rest.
+    """Say which references run here, and what fixes the rest.
 
-    With no OP, every operator. Exit status 1 means that something needs mending.
+    With no OP, every operator. Exit status 1 means that something needs fixing.
     """
     import msgspec
 

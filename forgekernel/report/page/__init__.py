@@ -13,8 +13,7 @@ from forgekernel import anchors
 from forgekernel.history.records import Trends
 from forgekernel.history.words import differences_of
 from forgekernel.nightly.records import Night
-from forgekernel.report import overview as outlook
-from forgekernel.report import terminal, text, wording
+from forgekernel.report import overview, terminal, text, wording
 from forgekernel.report.page import environment, findings, roofline, signatures, speedups, steps, trend
 from forgekernel.worker.windows import NAMES as WINDOWS
 
@@ -42,7 +41,7 @@ def _templates() -> jinja2.Environment:
         "brief": functools.partial(text.one_line, most=120),
         "moment": wording.moment,
         "window": wording.window_of,
-        "standing": wording.standing,
+        "status_text": wording.status_text,
         "what": wording.what_of,
         "interval": wording.interval_of,
         "change": wording.change_text,
@@ -50,13 +49,13 @@ def _templates() -> jinja2.Environment:
         "size": steps.size_text,
     }
     made.tests |= {"host_bound": anchors.is_host_bound, "red": wording.is_red}
-    made.globals |= {"SIMULATED": outlook.SIMULATED, "CPU_TIMES": outlook.CPU_TIMES, "WINDOWS": WINDOWS}
+    made.globals |= {"SIMULATED": overview.SIMULATED, "CPU_TIMES": overview.CPU_TIMES, "WINDOWS": WINDOWS}
     return made
 
 
 def render(night: Night | None, trends: Trends) -> str:
     """Without a night, the page shows where history stands."""
-    view = outlook.outlook(night, trends)
+    view = overview.overview(night, trends)
     red = [each for each in night.gates if each.status == "red"] if night else []
     measured = steps.steps_of(night, view.latest)
     return (

@@ -24,7 +24,7 @@ _STOP_S = 10.0
 _WORKER_AGE_S = 14 * 86400
 
 
-class Station:
+class Agent:
     def __init__(self, root: Path) -> None:
         self.root = root
         self._mirror = Mirror(root, self._is_over)

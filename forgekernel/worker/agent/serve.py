@@ -5,18 +5,18 @@ import json
 import sys
 from pathlib import Path
 
-from .calls import Station
+from .calls import Agent
 
 
 def main(root: str) -> None:
-    station = Station(Path(root))
+    agent = Agent(Path(root))
     with contextlib.suppress(BrokenPipeError):
         for line in sys.stdin.buffer:
             if not line.endswith(b"\n"):
                 return
             call = json.loads(line)
             try:
-                answer = {"value": getattr(station, call["name"])(**call["arguments"])}
+                answer = {"value": getattr(agent, call["name"])(**call["arguments"])}
             except OSError as error:
                 answer = {"error": [error.errno, error.strerror or str(error), str(error.filename or root)]}
             print(json.dumps(answer), flush=True)

@@ -1,4 +1,4 @@
-"""What the conductor does for `forge warmup`, and for a job that names a cache."""
+"""What the coordinator does for `forge warmup`, and for a job that names a cache."""
 
 import os
 import time

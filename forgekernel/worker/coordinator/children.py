@@ -1,4 +1,4 @@
-"""The conductor's end of the nursery, and of each process that it forks."""
+"""The coordinator's end of the nursery, and of each process that it forks."""
 
 import contextlib
 import os
@@ -18,7 +18,7 @@ _KILL_LIMIT_S = 30.0
 _LOG_TAIL_BYTES = 6000
 
 
-class Nursery:
+class ForkServer:
     def __init__(self, python: str, device: str, log: Path) -> None:
         self.log = log
         self.requests, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
@@ -44,7 +44,7 @@ class Nursery:
 class Child:
     """Asking for one does not wait for it: orders can be written to its pipe before it exists."""
 
-    def __init__(self, nursery: Nursery, role: str, log: Path) -> None:
+    def __init__(self, nursery: ForkServer, role: str, log: Path) -> None:
         self._nursery, self.log = nursery, log
         (their_orders, self.orders), (self.answers, their_answers) = os.pipe(), os.pipe()
         self._reports, their_reports = os.pipe()

@@ -32,15 +32,14 @@ def _carry_out(request: Json, job: Path) -> Json:
     # Imported late, because a probe starts every command and should be quick.
     from ..caches import tasks as caches
     from ..doctor import diagnosis, installing
-    from . import gate as trial
-    from . import nsight, references
+    from . import gate, nsight, references
     from . import watch as watching
 
     if request.get("cache_file"):
         caches.load_for_job(request)
     tasks = {
         "measure": references.measure,
-        "trial": trial.try_candidate,
+        "trial": gate.try_candidate,
         "watch": watching.serve,
         "profile": nsight.profile,
         "diagnose": diagnosis.diagnose,

@@ -6,7 +6,6 @@ import time
 from ..protocol.findings import Json
 from ..stats.stopping import Comparison
 from ..windows import HOST_BOUND
-from . import sustained as endurance
 from .audit import Auditor
 from .session import Session, Side
 from .turns import take_turns
@@ -72,5 +71,5 @@ def compare_in(
     found = estimate._asdict() | {"window": window, "pairs": len(blocks), "sampling_s": comparison.spent_s}
     if not sustained:
         return found | {"clocks": session.monitor.drain()}
-    loads = {name: endurance.summary([each[name] for each in blocks]) for name in blocks[0]}
+    loads = {name: sustained.summary([each[name] for each in blocks]) for name in blocks[0]}
     return found | {"window": "busy", "clocks": loads["candidate"]["clocks"], "sides": loads}

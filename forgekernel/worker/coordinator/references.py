@@ -5,8 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from ..protocol.findings import Finding, Json, Lost, job_failure
-from . import checking
-from . import sustained as endurance
+from . import checking, sustained
 from .reading import add_graph_window, take_reading
 from .session import Session, Side
 
@@ -86,7 +85,7 @@ def _measure_workload(session: Session, sides: dict[str, Side], workload: Json, 
     # After all the bursts, which a hot card would slow.
     for name, side in list(able.items()) if timed and (phase := session.request.get("sustained_phase")) else ():
         with turn(name, "sustaining"):
-            reading = endurance.take_reading(session, side, phase)
+            reading = sustained.take_reading(session, side, phase)
             result["sustained"].setdefault(workload["name"], {})[name] = reading
 
 

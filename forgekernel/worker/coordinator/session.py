@@ -14,7 +14,7 @@ from ..hardware.nvml import Monitor
 from ..progress import report_progress
 from ..protocol.findings import Finding, JobFailure, Json, Verdict, job_failure
 from ..runtime.sources import read_journal
-from .children import Child, Nursery
+from .children import Child, ForkServer
 from .peer import Limits, Peer
 
 # Once a step has compiled, this much silence beyond its known duration is a hang.
@@ -86,7 +86,7 @@ class Session:
         self.limits = Limits(time.monotonic() + request["timeout_s"])
         self.monitor = Monitor(request["gpu_uuid"])
         self.foreign_processes = self.monitor.process_count()
-        self._nurseries: dict[str, Nursery] = {}
+        self._nurseries: dict[str, ForkServer] = {}
         self._peers: list[Peer] = []
         self._spares: list[Peer] = []
         self._numbers = itertools.count()
@@ -117,7 +117,7 @@ class Session:
 
     def _spawn(self, role: str, trusted: str | None, python: str = sys.executable) -> Peer:
         if python not in self._nurseries:
-            self._nurseries[python] = Nursery(
+            self._nurseries[python] = ForkServer(
                 python, self.request["device"], self.new_path("nursery").with_suffix(".log")
             )
         child = Child(self._nurseries[python], role, self.new_path(role).with_suffix(".log"))

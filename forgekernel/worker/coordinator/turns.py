@@ -9,7 +9,7 @@ from typing import NamedTuple, TypeVar
 
 from ..protocol.findings import Json
 from ..stats.stopping import Pair
-from . import sustained as endurance
+from . import sustained
 from .cores import on_one_core
 from .reading import BlockSize, steps_per_block
 from .session import Session, Side
@@ -45,7 +45,7 @@ def take_turns(session: Session, sides: dict[str, Side | Json], window: str, ste
     live = {name: side for name, side in sides.items() if isinstance(side, Side)}
     archived = {name: {"times_ms": [side["windows"][window]]} for name, side in sides.items() if isinstance(side, dict)}
     if window == "sustained":
-        count = endurance.SEEDS
+        count = sustained.SEEDS
     else:
         count = steps_per_block(session, window, step_ms, None if archived else _SHORT_BLOCKS.get(window))
         for side in live.values():
@@ -68,7 +68,7 @@ def take_turns(session: Session, sides: dict[str, Side | Json], window: str, ste
 def _blocks(session: Session, sides: dict[str, Side], window: str, seeds: list[int]) -> dict[str, Json]:
     phase = session.request["phase"]
     if window == "sustained":
-        return {name: endurance.block(session, side, seeds, phase) for name, side in sides.items()}
+        return {name: sustained.block(session, side, seeds, phase) for name, side in sides.items()}
     with on_one_core([] if session.on_gpu else [side.peer.child.process_id() for side in sides.values()]):
         blocks = {name: session.block(side, window, seeds, phase) for name, side in sides.items()}
     session.monitor.sample()

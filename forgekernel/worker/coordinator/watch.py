@@ -9,7 +9,7 @@ from ..hardware import locks
 from ..progress import report_progress
 from ..protocol.findings import Json
 from ..protocol.messages import TO_CLIENT, TO_JOB, Letters
-from . import gate as trial
+from . import gate
 from . import quick_check as first_look
 from .session import Session, Side
 
@@ -52,7 +52,7 @@ def serve(request: Json, folder: Path) -> Json:
 
 
 def _prepare(session: Session) -> dict[str, Side]:
-    references = trial.start_references(session)
+    references = gate.start_references(session)
     session.keep_spares(_SPARES + 1)
     for workload in session.request["workloads"]:
         name = session.request["targets"][workload["name"]]["name"]
@@ -67,13 +67,13 @@ def _prepare(session: Session) -> dict[str, Side]:
 def _attempt(session: Session, references: dict[str, Side], order: Json) -> Json:
     """The outcome is None if a newer order cut it short."""
     session.begin(order)
-    procedure = trial.whole_trial if order["whole"] else first_look.look
+    procedure = gate.whole_trial if order["whole"] else first_look.look
     answer: Json = {"outcome": None, "sources": {}, "absent": [], "compile_s": 0.0}
     with contextlib.suppress(_Superseded):
         session.limits.interrupt()
         candidate = Side(session, order["candidate"])
         try:
-            answer["outcome"] = trial.carry_out(procedure, session, candidate, references)
+            answer["outcome"] = gate.carry_out(procedure, session, candidate, references)
         finally:
             answer["sources"], answer["absent"] = candidate.sources()
             answer["compile_s"] = candidate.compile_s

@@ -1,4 +1,4 @@
-"""The jobs behind a mend: find out whether a wheel is published, and install. Nothing else in forge installs."""
+"""The jobs behind a fix: find out whether a wheel is published, and install. Nothing else in forge installs."""
 
 import hashlib
 import http.client

@@ -10,7 +10,7 @@ from ..protocol.findings import Finding, Json
 from . import tolerance
 from .cases import Case, Cases, Tensors, same_bits
 from .loader import load_implementation, load_module
-from .tensor_channel import Mailbox, dtype_name
+from .tensor_channel import TensorChannel, dtype_name
 
 
 @dataclass
@@ -29,10 +29,10 @@ class _Answers:
 
 
 class Judge:
-    """Each public method is one order of the conductor's."""
+    """Each public method is one order of the coordinator's."""
 
     cases: Cases
-    mailbox: Mailbox
+    mailbox: TensorChannel
 
     def __init__(self, card: Json, device: str) -> None:
         self.card = card
@@ -47,7 +47,7 @@ class Judge:
         self._received: Tensors = {}
 
     def create_mailbox(self, folder: str) -> Json:
-        self.mailbox = Mailbox.create(self.device.name, folder)
+        self.mailbox = TensorChannel.create(self.device.name, folder)
         return self.mailbox.address
 
     def open(self, workload: Json, constant_seed: int) -> None:

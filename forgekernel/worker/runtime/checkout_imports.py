@@ -12,7 +12,7 @@ from .sources import Sources, first_spec, is_installed
 _FORGES_OWN = ("forge_worker", "forge_loaded_", "__main__")
 
 
-class Elsewhen:
+class CheckoutImports:
     """An editable install would otherwise give the old kernel today's helpers, and both sides would be the same."""
 
     def __init__(self, working_tree: Path, checkout: Path) -> None:
@@ -42,7 +42,7 @@ class Elsewhen:
     def find_spec(
         self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
     ) -> importlib.machinery.ModuleSpec | None:
-        finders = (finder for finder in sys.meta_path if not isinstance(finder, Elsewhen | Sources))
+        finders = (finder for finder in sys.meta_path if not isinstance(finder, CheckoutImports | Sources))
         spec = first_spec(finders, name, path, target)
         if not (spec and spec.origin and spec.has_location and (moved := self._moved(spec.origin))):
             return spec

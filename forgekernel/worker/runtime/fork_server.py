@@ -48,7 +48,7 @@ def main(requests_fd: str, device: str) -> None:
 
 
 def _mind(child: int, reports: int) -> None:
-    """Only a parent learns how a process ends. This one tells the conductor its child's id, and then its status."""
+    """Only a parent learns how a process ends. This one tells the coordinator its child's id, and then its status."""
     with contextlib.suppress(BrokenPipeError):
         os.write(reports, b"%d\n" % child)
         os.write(reports, b"%d\n" % os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))

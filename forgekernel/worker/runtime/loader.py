@@ -10,7 +10,7 @@ from types import ModuleType
 from typing import Any
 
 from ..protocol.findings import Finding, Json
-from .checkout_imports import Elsewhen
+from .checkout_imports import CheckoutImports
 from .sources import Sources
 
 _numbers = itertools.count()
@@ -49,9 +49,9 @@ def load_implementation(implementation: Json, card: Json) -> Callable[..., Any]:
         roots = (
             Path(implementation[key]).resolve().parents[implementation["depth"]] for key in ("current_file", "file")
         )
-        elsewhen = Elsewhen(*roots)
-        elsewhen.enter()
-        root = elsewhen.checkout
+        imports = CheckoutImports(*roots)
+        imports.enter()
+        root = imports.checkout
     if "builds" in implementation:
         # torch builds an extension in a folder named for it alone, where two versions would become one.
         os.environ["TORCH_EXTENSIONS_DIR"] = implementation["builds"]

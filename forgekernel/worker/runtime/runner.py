@@ -1,4 +1,4 @@
-"""Runs one implementation on the conductor's orders. Each public method is one order."""
+"""Runs one implementation on the coordinator's orders. Each public method is one order."""
 
 import collections
 import functools
@@ -18,7 +18,7 @@ from ..windows import Step, Unmeasurable, busy, call, graph, pipelined, sustaine
 from .cases import Case, Cases, Tensors, same_bits, snapshot
 from .loader import load_implementation, load_module
 from .prewarm import rehearse
-from .tensor_channel import Mailbox, manifest_of
+from .tensor_channel import TensorChannel, manifest_of
 
 _TRACE_ATTEMPTS = 3
 _LATE_WRITE_WAIT_S = 0.05
@@ -29,14 +29,14 @@ _MOST_WAITING = 0.9
 
 class Subject:
     cases: Cases
-    mailbox: Mailbox
+    mailbox: TensorChannel
     function: Callable[..., Any]
 
     def __init__(self, card: Json, device: str) -> None:
         self.card = card
         self.device = open_device(device)
         self.op = load_module(card["op_file"])
-        # The steps of the last order. The conductor picks among them afterwards, for the judge.
+        # The steps of the last order. The coordinator picks among them afterwards, for the judge.
         self._held: list[tuple[Case, Tensors]] = []
         self._parcel: Tensors = {}
         self._import_s = 0.0
@@ -62,7 +62,7 @@ class Subject:
 
     def attach(self, address: Json) -> float:
         """Returns the seconds that the import took."""
-        self.mailbox = Mailbox(address)
+        self.mailbox = TensorChannel(address)
         return self._import_s
 
     def open(self, workload: Json, constant_seed: int) -> None:

@@ -17,7 +17,7 @@ _GPU_BYTES = 1 << 28
 _FILE_BYTES = 1 << 24
 
 
-class Mailbox:
+class TensorChannel:
     def __init__(self, address: Json, pointer: int | None = None) -> None:
         self.address = address
         size_bytes = address["size_bytes"]
@@ -29,14 +29,14 @@ class Mailbox:
         self._buffer = torch.as_tensor(SimpleNamespace(__cuda_array_interface__=interface), device="cuda")
 
     @staticmethod
-    def create(device: str, folder: str) -> "Mailbox":
+    def create(device: str, folder: str) -> "TensorChannel":
         if device == "cuda":
             try:
                 pointer, handle = cuda_driver.allocate_shared(_GPU_BYTES)
-                return Mailbox({"handle": handle, "size_bytes": _GPU_BYTES}, pointer)
+                return TensorChannel({"handle": handle, "size_bytes": _GPU_BYTES}, pointer)
             except cuda_driver.DriverError:
                 pass  # No CUDA IPC on this host. A file is slower, and as exact.
-        return Mailbox({"file": str(Path(folder) / "mailbox"), "size_bytes": _FILE_BYTES})
+        return TensorChannel({"file": str(Path(folder) / "mailbox"), "size_bytes": _FILE_BYTES})
 
     def _overlaps(self, tensors: Tensors, offset: int) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
         """With the tensors laid end to end and the buffer at `offset`: the pieces of each that coincide."""

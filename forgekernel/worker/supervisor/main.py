@@ -112,7 +112,7 @@ def _run_worker(python: str, spec: Json, heartbeat: Heartbeat, gpu: gpus.Gpu, st
     if status or result is None or any(result.get(key) for key in ("failure", "finding", "wrong")):
         _require_space(folder, spec["cwd"])
     if status or result is None:
-        # No kernel runs in the conductor, so a signal to it came from outside.
+        # No kernel runs in the coordinator, so a signal to it came from outside.
         raise Stop("lost" if status < 0 else "crashed", _how_it_ended(status))
     if redactor := Redactor(spec["env"]):
         files.write(folder / files.RESULT, redactor.hide_in_prose(result))

@@ -185,7 +185,7 @@ def _run_once(
         where = f" on {wrong['workload']}" if wrong["workload"] else ""
         raise WrongReferenceError(
             f"Nothing was archived: the reference {wrong['reference']} is {wrong['finding']['verdict']}{where} "
-            f"(seed {outcome.seed}). {' '.join(wrong['finding']['reasons'])} Mend it or the card's oracle, or "
+            f"(seed {outcome.seed}). {' '.join(wrong['finding']['reasons'])} Fix it or the card's oracle, or "
             f"name the others in `forge {context.operator.name} baseline --ref`.",
             reference=wrong["reference"],
         )

@@ -9,7 +9,7 @@ from forgekernel import anchors, ncu
 from forgekernel.archive.records import SCHEMA_VERSION, Baseline, Figures, KernelRow, Positive, Role
 from forgekernel.errors import UsageError
 from forgekernel.results import ArchiveEntry
-from forgekernel.util import config_files as typed_files
+from forgekernel.util import config_files
 from forgekernel.workflows.baseline import runs
 from forgekernel.workflows.baseline.from_script import refuse_if_archived
 from forgekernel.workflows.common import scripts
@@ -62,9 +62,9 @@ def import_baseline(
 ) -> ArchiveEntry:
     """Only `ms` is required of the file. Arguments override what it says."""
     context = Context(op, options)
-    data = typed_files.read_json(Path(file))
-    typed_files.check_version(data, SCHEMA_VERSION, file)
-    given = typed_files.convert({key: data[key] for key in data if key not in _NOT_CARRIED}, _WrittenDown, file)
+    data = config_files.read_json(Path(file))
+    config_files.check_version(data, SCHEMA_VERSION, file)
+    given = config_files.convert({key: data[key] for key in data if key not in _NOT_CARRIED}, _WrittenDown, file)
     _check_consistent(given, file)
     role, shape, hardware = role or given.role or "library", shape or given.shape, hardware or given.hardware
     runs.check_request(role)
@@ -111,6 +111,6 @@ def _check_consistent(given: _WrittenDown, file: Path | str) -> None:
     known = ncu.summary(ncu.Signature("ncu", [], None))
     for key, value in (given.ncu or {}).items():
         if key not in known:
-            raise UsageError(f"{file}: unknown key `ncu.{key}`. {typed_files.suggestion(key, known)}")
+            raise UsageError(f"{file}: unknown key `ncu.{key}`. {config_files.suggestion(key, known)}")
         if value is not None and type(value) not in ((str,) if key.endswith("_dims") else (int, float)):
             raise UsageError(f"{file}: `ncu.{key}` is {value!r}. Give a plain number, or for dimensions a string.")

@@ -190,7 +190,7 @@ class Context:
     def result_of(self, outcome: Outcome) -> dict[str, Any]:
         """With the `origin` and the `seed` of the job that ran."""
         if outcome.result and outcome.result.get("of_card"):
-            raise UsageError(f"Mend the card in {self.operator.card_folder}. {outcome.result['failure']}")
+            raise UsageError(f"Fix the card in {self.operator.card_folder}. {outcome.result['failure']}")
         return {"seed": outcome.seed} | with_origin(failures.result_of(outcome, self.backend.name), outcome.origin)
 
     def run_shell(self, command: str | Mapping[str, str], label: str) -> Outcome:

@@ -15,7 +15,7 @@ _SLACK_S = 60.0
 def fix(diagnosis: Diagnosis, *, limit_s: float = INSTALL_LIMIT_S, options: Options | None = None) -> Repair:
     """Install without asking, on the backend that was diagnosed. `limit_s` is for each install."""
     require_positive("--install-timeout", limit_s)
-    commands = {mend.name: mend.command for mend in diagnosis.plan if mend.command}
+    commands = {each.name: each.command for each in diagnosis.plan if each.command}
     if not commands:
         return Repair([], torch_changed=False)
     host = Host(dataclasses.replace(options or Options(), backend=diagnosis.backend))

@@ -11,7 +11,7 @@ from forgekernel.cards import Implementation
 from forgekernel.errors import UsageError
 from forgekernel.history import store
 from forgekernel.history.records import Acceptance
-from forgekernel.util import config_files as typed_files
+from forgekernel.util import config_files
 from forgekernel.workflows.common.recording import label_of
 from forgekernel.workspace import Workspace
 
@@ -42,7 +42,7 @@ def accept_slowdown(
     if not names:
         raise UsageError(
             f"No kernel of {op} was slower on its latest night, so there is nothing to accept. "
-            "A wrong kernel must be mended, and one that fails its gate needs another `min_speedup`."
+            "A wrong kernel must be fixed, and one that fails its gate needs another `min_speedup`."
         )
     if candidate is None and len(names) > 1:
         raise UsageError(f"Several kernels of {op} are slower. Name one: {', '.join(names)}.")
@@ -50,7 +50,7 @@ def accept_slowdown(
     with contextlib.suppress(UsageError):
         name = name if name in names else label_of(Implementation.at(name, Path.cwd()), home.root)
     if name not in names:
-        raise UsageError(f"{name} was not slower on its latest night. {typed_files.suggestion(name, names)}")
+        raise UsageError(f"{name} was not slower on its latest night. {config_files.suggestion(name, names)}")
     created, commit = datetime.datetime.now(datetime.UTC).isoformat(timespec="microseconds"), home.commit()
     accepted = [
         Acceptance(
@@ -78,7 +78,7 @@ def merge_history(other: Path | str, *, ops: Sequence[str] = (), workspace: Path
         raise UsageError(f"{other} holds no history. Name a folder of <op>/*.jsonl files, or a workspace with one.")
     for op in ops:
         if op not in found:
-            raise UsageError(f"{source} has no history of {op!r}. {typed_files.suggestion(op, found)}")
+            raise UsageError(f"{source} has no history of {op!r}. {config_files.suggestion(op, found)}")
     theirs, ours = (store.read(each, ops or found) for each in (source, folder))
     known = {each.id for each in ours.records}
     new = [each for each in theirs.records if each.id not in known]

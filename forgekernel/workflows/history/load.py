@@ -11,7 +11,7 @@ from forgekernel.errors import UsageError
 from forgekernel.history import store
 from forgekernel.history.analysis import analyse
 from forgekernel.history.records import Trends
-from forgekernel.util import config_files as typed_files
+from forgekernel.util import config_files
 from forgekernel.workspace import Workspace
 
 if TYPE_CHECKING:
@@ -26,7 +26,7 @@ def load_trends(op: str | None = None, *, workloads: Sequence[str] = (), workspa
 
 
 def _without_retired(trends: Trends, workspace: Workspace) -> Trends:
-    """A kernel that has left the list can never be mended, so its red ends with the next night."""
+    """A kernel that has left the list can never be fixed, so its red ends with the next night."""
     gates = workspace.config().nightly.gates
     listed = {(each.op, os.path.realpath(workspace.root / each.candidate.removesuffix(":run"))) for each in gates}
     lasts = {each.key: each.points[-1] for each in trends.series if each.key.source == "nightly"}
@@ -60,8 +60,8 @@ def load(workspace: Workspace, op: str | None, workloads: Sequence[str] = ()) ->
     stored = store.read(folder, [each for each in ops if op in (None, each)])
     if workloads and stored.points:
         known = sorted({each.key.workload for each in stored.points})
-        for name in typed_files.listed(workloads):
+        for name in config_files.listed(workloads):
             if name not in known:
-                raise UsageError(f"History has no workload {name!r}. {typed_files.suggestion(name, known)}")
+                raise UsageError(f"History has no workload {name!r}. {config_files.suggestion(name, known)}")
         stored.points = [each for each in stored.points if each.key.workload in workloads]
     return stored

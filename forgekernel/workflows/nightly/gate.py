@@ -11,7 +11,7 @@ from forgekernel.cards import Implementation
 from forgekernel.errors import ForgeError, NoMeasurementError, WrongReferenceError
 from forgekernel.history.records import Series, SeriesKey
 from forgekernel.ncu import Signature
-from forgekernel.nightly.gate_status import Standing
+from forgekernel.nightly.gate_status import GateProgress
 from forgekernel.nightly.plan import Entry
 from forgekernel.nightly.records import Archived, GateRun
 from forgekernel.results import Result
@@ -100,7 +100,7 @@ class Gate:
         workloads = [name for name in run.workloads if name not in unable]
         return replace(run, workloads=workloads, notes=list(dict.fromkeys([*run.notes, *notes, *unable.values()])))
 
-    def _narrowed(self, wanted: Standing) -> Terms:
+    def _narrowed(self, wanted: GateProgress) -> Terms:
         terms, request = self._terms, self._terms.request
         looks = [look for look in request["sampling"]["looks"] if look[0] >= _LEAST_PAIRS]
         return dataclasses.replace(
@@ -115,12 +115,12 @@ class Gate:
             },
         )
 
-    def job(self, wanted: Standing) -> WorkerJob:
+    def job(self, wanted: GateProgress) -> WorkerJob:
         terms, seed = self._narrowed(wanted), new_seed() if wanted.seed is None else wanted.seed
         request = trial_request(self.context, terms.workloads, terms.phase, seed) | terms.request
         return self.context.worker_job("trial", terms.workloads, **request, candidate=self._implementation)
 
-    def add(self, run: GateRun, wanted: Standing, outcome: Outcome) -> GateRun:
+    def add(self, run: GateRun, wanted: GateProgress, outcome: Outcome) -> GateRun:
         context, terms = self.context, self._narrowed(wanted)
         answer, kernel, job = context.result_of(outcome), self._implementation, outcome.job_id
         trial = trial_from(context, answer, kernel, run.candidate, terms.workloads, terms.phase, answer["seed"], job)

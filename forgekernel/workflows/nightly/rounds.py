@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from forgekernel.cards import preflight
 from forgekernel.errors import ForgeError, JobFailed, UsageError
 from forgekernel.history.analysis import analyse
-from forgekernel.nightly.gate_status import Standing, standing_of
+from forgekernel.nightly.gate_status import GateProgress, progress_of
 from forgekernel.nightly.plan import Entry
 from forgekernel.nightly.records import GateRun
 from forgekernel.submit import Outcome, WorkerJob
@@ -36,7 +36,7 @@ class Rounds:
         self._options, self._saved = options, saved
         self._contexts: dict[tuple[str, str], Context] = {}
         self._gates: dict[int, Gate] = {}
-        self._wanted: dict[int, Standing] = {}
+        self._wanted: dict[int, GateProgress] = {}
         # The gates whose fault is in forge.toml.
         self.mistaken = {number for number, entry in enumerate(entries) if entry.mistaken}
         self._losses = collections.Counter[int]()
@@ -146,7 +146,7 @@ class Rounds:
     def _judge(self, number: int) -> None:
         run = self._runs[number]
         past, grid = self._past.of(run.op), sum(len(each.workloads) * len(each.regimes) for each in self._runs)
-        standing = self._wanted[number] = standing_of(run, past, grid)
+        standing = self._wanted[number] = progress_of(run, past, grid)
         points = [replace(each, red=standing.marks.get(each.key)) for each in run.points]
         slower = [past[key] for key, mark in standing.marks.items() if mark == "slower"]
         trends = analyse(

@@ -6,7 +6,7 @@ from typing import Any
 
 from forgekernel.cards import Card, Workload
 from forgekernel.errors import UsageError
-from forgekernel.util import config_files as typed_files
+from forgekernel.util import config_files
 from forgekernel.workflows.warmup.records import Group, Skipped
 from forgekernel.workspace import Workspace
 
@@ -30,7 +30,7 @@ def cards(workspace: Workspace, ops: Sequence[str], workloads: Sequence[str], re
     ):
         for name in names:
             if name not in known:
-                hint = typed_files.suggestion(name, sorted(known))
+                hint = config_files.suggestion(name, sorted(known))
                 raise UsageError(f"There is no {kind} {name!r} in {', '.join(card.op for card in found)}. {hint}")
     return found
 

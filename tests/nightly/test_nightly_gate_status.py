@@ -5,7 +5,7 @@ from msgspec.structs import replace
 
 from benchmarks.simulation.series import SimulatedSeries
 from forgekernel.history.records import Series
-from forgekernel.nightly.gate_status import standing_of
+from forgekernel.nightly.gate_status import progress_of
 from forgekernel.nightly.records import GateRun
 from forgekernel.results import Result
 
@@ -23,7 +23,7 @@ def status(verdicts, source_before=None):
     earlier = replace(earlier, setting=replace(earlier.setting, source_hash=source_before))
     past = {made.key: Series(key=made.key, points=[earlier])} if source_before else {}
     lists = {"workloads": [made.key.workload], "regimes": ["burst"], "results": results, "points": points}
-    return standing_of(GateRun(op="o", candidate="k.py", backend="local", **lists), past, 1).status
+    return progress_of(GateRun(op="o", candidate="k.py", backend="local", **lists), past, 1).status
 
 
 @pytest.mark.parametrize(
