@@ -1,4 +1,4 @@
-"""Is a gate on a GPU right, or inconclusive, while another process loads the card or every CPU core is busy?
+"""Is a gate on a GPU right, or inconclusive, while another process loads it or every CPU core is busy?
 
 Run it as `python -m benchmarks.disturbed_gates`. Each step meets itself, which must not fail, and itself with 4% more
 GPU work, which must not pass.
@@ -71,7 +71,6 @@ def main() -> None:
         pools = with_forge.start_pools(_STEPS, Path(folder), stack)
         for pool in pools.values():
             pool.attach()
-            pool.session.request["sampling"]["budget_s"] = _SAMPLING_S
         for step in _STEPS:
             plant = callables.size_plant(_SLOWDOWN, pools[step.op].open(step))
             candidates = [
@@ -81,7 +80,7 @@ def main() -> None:
             for scene, disturbance in scenes.items():
                 with disturbance():
                     for candidate, truth, right in candidates * trials:
-                        trial = pools[step.op].whole(candidate)
+                        trial = pools[step.op].whole(candidate, _SAMPLING_S)
                         print(scene, trial)
                         assert trial.interval is not None
                         held[scene] += trial.interval[0] <= truth <= trial.interval[1]

@@ -6,12 +6,13 @@ All seeds share one job, so the libraries load once. They take the workloads in 
 import argparse
 import itertools
 import sys
-
-from msgspec.structs import replace
+from dataclasses import replace
 
 from forgekernel.report.progress import progress_display
 from forgekernel.workflows.common.context import Context, Options
-from forgekernel.workflows.gate.engine import run_trial
+from forgekernel.workflows.gate.engine import run_plan
+from forgekernel.workflows.gate.plan import candidate_at, plan_check
+from forgekernel.workflows.gate.verdicts import check_result
 
 
 def main() -> None:
@@ -26,8 +27,8 @@ def main() -> None:
         turns = zip(range(arguments.seeds), itertools.cycle(context.workloads(arguments.workload)))
         # A workload's seeds follow from its name.
         copies = [replace(workload, name=f"{workload.name}#{number}") for number, workload in turns]
-        checks = [check for copy in copies for check in context.card.checks_for([copy])]
-        result = run_trial(context, arguments.file, copies, context.card.phase, None, checks=checks).result
+        plan = plan_check(context, [candidate_at(arguments.file)], copies, None, None)
+        result = check_result(run_plan(plan, arguments.file))
     print(*result.reasons, result.traceback or "", sep="\n")
     errors = [error for check in result.checks for error in check.errors]
     nearest = max(((error.error or 0) / error.limit for error in errors), default=0)

@@ -11,6 +11,9 @@ import time
 from pathlib import Path
 from typing import Any
 
+from forgekernel.worker.protocol import codec
+from forgekernel.worker.protocol.cards import CardSpec, Implementation, Workload
+
 KINDS = {
     "new_triton_kernels": ("TRITON_CACHE_DIR", "**/*.cubin"),
     "new_autotune_results": ("TRITON_CACHE_DIR", "**/*.autotune.json"),
@@ -42,13 +45,13 @@ def count_calls(owner: type, name: str, calls: list[str]) -> None:
     setattr(owner, name, counted)
 
 
-def main(card: dict[str, Any], implementation: dict[str, str], workload: dict[str, Any]) -> None:
+def main(card: CardSpec, implementation: Implementation, workload: Workload) -> None:
     before, start = cached(), time.perf_counter()
     import torch
 
     from forgekernel.worker.runtime.loader import load_implementation, load_module
 
-    op, run = load_module(card["op_file"]), load_implementation(implementation, card)
+    op, run = load_module(card.op_file), load_implementation(implementation, card)
     imported = time.perf_counter()
 
     timed: list[str] = []
@@ -57,19 +60,19 @@ def main(card: dict[str, Any], implementation: dict[str, str], workload: dict[st
     for module, (owner, method) in AUTOTUNERS.items():
         if module in sys.modules:
             count_calls(getattr(sys.modules[module], owner), method, timed)
-    on_gpu = workload["device"] == "cuda"
+    on_gpu = workload.device == "cuda"
     if not on_gpu:
         torch.set_num_threads(1)
-    generator = torch.Generator(workload["device"]).manual_seed(0)
-    inputs = op.make_inputs(dtype=getattr(torch, workload["dtype"]), generator=generator, **workload["params"])
-    leaves = [inputs[name].requires_grad_() for name in card["differentiable"]]
+    generator = torch.Generator(workload.device).manual_seed(0)
+    inputs = op.make_inputs(dtype=getattr(torch, workload.dtype), generator=generator, **workload.params)
+    leaves = [inputs[name].requires_grad_() for name in card.differentiable]
     synchronize = torch.cuda.synchronize if on_gpu else torch.cpu.synchronize
     synchronize()
 
     ready = time.perf_counter()
-    returned = run(**inputs)
-    outputs = zip(card["outputs"], returned if isinstance(returned, tuple | list) else [returned], strict=True)
-    roots = [output for name, output in outputs if name not in card["auxiliary"]]
+    returned: Any = run(**inputs)
+    outputs = zip(card.outputs, returned if isinstance(returned, tuple | list) else [returned], strict=True)
+    roots = [output for name, output in outputs if name not in card.auxiliary]
     torch.autograd.grad(
         roots, leaves, [torch.randn(each.shape, dtype=each.dtype, device=each.device) for each in roots]
     )
@@ -80,4 +83,4 @@ def main(card: dict[str, Any], implementation: dict[str, str], workload: dict[st
 
 
 if __name__ == "__main__":
-    main(**json.loads(sys.argv[1]))
+    main(*codec.loads(tuple[CardSpec, Implementation, Workload], sys.argv[1].encode()))

@@ -7,6 +7,8 @@ import statistics
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from msgspec.structs import replace
+
 from forgekernel import verdict
 from forgekernel.worker.coordinator.turns import FIRST_PAIRS, MOST_PAIRS, orders
 from forgekernel.worker.stats.stopping import Comparison, Pair
@@ -88,7 +90,7 @@ def simulate(
     rng, sampling = random.Random(f"{scene} {speedup} {min_speedup}"), verdict.sampling("burst")
     covered, results = 0, []
     for _ in range(trials):
-        disturbance, comparison = SCENES[scene](rng), Comparison("busy", min_speedup, **sampling)
+        disturbance, comparison = SCENES[scene](rng), Comparison("busy", min_speedup, sampling.looks, sampling.budget_s)
         own_ms, estimate = STEP_MS / speedup * rng.lognormvariate(0, bias), None
         stay, steps_ms, order = rng.randint(2, MOST_PAIRS), {}, orders([False, True], rng)
         while estimate is None:
@@ -102,7 +104,9 @@ def simulate(
             estimate = comparison.add(Pair(times_ms[False], times_ms[True], placement=placement), PAIR_S)
         interval = estimate.interval
         covered += interval.low <= speedup <= interval.high
-        results.append(verdict.judge_speed(scene, "reference", interval, min_speedup, pairs=len(comparison.pairs)))
+        results.append(
+            replace(verdict.judge_speed(scene, "reference", interval, min_speedup), pairs=len(comparison.pairs))
+        )
     return Rates(
         covered=covered / trials,
         directed=sum(each.verdict in ("faster", "slower") for each in results) / trials,

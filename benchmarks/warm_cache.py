@@ -17,9 +17,8 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
-import msgspec
-
 from forgekernel.cards import Card
+from forgekernel.worker.protocol import codec
 from forgekernel.workspace import Workspace
 
 
@@ -73,8 +72,8 @@ def first_step(name: str) -> list[str]:
     card = Card(Workspace.find().operator(op))
     card.require_workloads([workload])
     implementation = card.select_references([reference])[reference].implementation
-    order = {"card": card.for_worker(), "implementation": implementation, "workload": card.workloads[workload]}
-    return [str(Path(__file__).with_name("first_step.py")), msgspec.json.encode(order).decode()]
+    arguments = card.for_worker(), implementation, card.workloads[workload]
+    return [str(Path(__file__).with_name("first_step.py")), codec.dumps(arguments).decode()]
 
 
 def main() -> int:

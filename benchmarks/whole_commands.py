@@ -1,4 +1,4 @@
-"""Time whole commands in turns, for the benchmarks that set forge beside a yardstick."""
+"""Time whole commands in turns, for the benchmarks that compare forge with another program."""
 
 import os
 import statistics

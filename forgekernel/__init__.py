@@ -4,7 +4,7 @@ The names in `__all__` are the public API. They load on first use, and only `tim
 """
 
 import importlib
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from forgekernel.errors import ForgeError, NoMeasurementError, RefusedError, UsageError, WrongReferenceError
 
@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from forgekernel.doctor.records import Diagnosis, Repair
     from forgekernel.history.records import Trends
     from forgekernel.nightly.records import Night
-    from forgekernel.results import ArchiveEntry, Profile, Result
+    from forgekernel.results import ArchiveEntry, Profile, Ranking, Result
     from forgekernel.worker.timer import Timing, time_step
     from forgekernel.workflows.baseline.from_card import measure_baseline
     from forgekernel.workflows.baseline.from_file import import_baseline
@@ -25,8 +25,8 @@ if TYPE_CHECKING:
     from forgekernel.workflows.doctor.diagnose import diagnose
     from forgekernel.workflows.doctor.fix import fix
     from forgekernel.workflows.gate.bisect import Bisection, bisect
-    from forgekernel.workflows.gate.commands import gate
-    from forgekernel.workflows.gate.engine import check
+    from forgekernel.workflows.gate.commands import check, gate
+    from forgekernel.workflows.gate.compare import compare
     from forgekernel.workflows.gate.profile import profile
     from forgekernel.workflows.gate.script_gate import gate_script
     from forgekernel.workflows.gate.watch import watch
@@ -54,6 +54,7 @@ __all__ = [
     "NoMeasurementError",
     "Options",
     "Profile",
+    "Ranking",
     "RefusedError",
     "Repair",
     "Result",
@@ -67,6 +68,7 @@ __all__ = [
     "bisect",
     "cancel_jobs",
     "check",
+    "compare",
     "diagnose",
     "fix",
     "gate",
@@ -104,6 +106,7 @@ _HOMES = {
     "Night": "nightly.records",
     "Options": "workflows.common.context",
     "Profile": "results",
+    "Ranking": "results",
     "Repair": "doctor.records",
     "Result": "results",
     "Timing": "worker.timer",
@@ -113,7 +116,8 @@ _HOMES = {
     "accept_slowdown": "workflows.history.edits",
     "bisect": "workflows.gate.bisect",
     "cancel_jobs": "workflows.jobs.commands",
-    "check": "workflows.gate.engine",
+    "check": "workflows.gate.commands",
+    "compare": "workflows.gate.compare",
     "diagnose": "workflows.doctor.diagnose",
     "fix": "workflows.doctor.fix",
     "gate": "workflows.gate.commands",
@@ -140,7 +144,7 @@ _HOMES = {
 
 if not TYPE_CHECKING:
 
-    def __getattr__(name: str) -> Any:
+    def __getattr__(name: str) -> object:
         if name not in _HOMES:
             raise AttributeError(f"module 'forgekernel' has no attribute {name!r}")
         return getattr(importlib.import_module(f"forgekernel.{_HOMES[name]}"), name)

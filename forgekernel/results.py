@@ -1,35 +1,21 @@
-"""What `check`, `gate` and `profile` return. `--json` prints these as they are."""
+"""Define what `check`, `gate`, `compare` and `profile` return. `--json` prints these records as they are."""
 
 from typing import Literal
 
 import msgspec
 
-from forgekernel.archive.records import Baseline, Clocks, Reading, Sustained
+from forgekernel.archive.records import Baseline, Reading, Sustained, Unavailable
 from forgekernel.ncu import LineResult, Signature
+from forgekernel.worker.protocol.findings import TensorError
+from forgekernel.worker.protocol.measurements import Check, Clocks
 
 Verdict = Literal["faster", "same", "slower", "inconclusive", "correct", "incorrect", "rejected", "error"]
-
-
-class TensorError(msgspec.Struct, frozen=True):
-    """`measure` is tensor, row or element. An error that is not finite is None."""
-
-    tensor: str
-    measure: str
-    place: list[int]
-    error: float | None
-    limit: float
-
-
-class Check(msgspec.Struct, frozen=True):
-    name: str
-    phase: str
-    errors: list[TensorError]
 
 
 class WorkloadResult(msgspec.Struct, frozen=True, kw_only=True):
     name: str
     passed: bool
-    # None: the trial ended before this workload was through.
+    # None: the job ended before this workload was through.
     verdict: Verdict | None
     sentence: str
     speedup: float | None = None
@@ -89,6 +75,59 @@ class Result(msgspec.Struct, frozen=True, kw_only=True):
     @property
     def exit_code(self) -> int:
         return 0 if self.passed else {"error": 4, "inconclusive": 5}.get(self.verdict, 1)
+
+
+class RankedKernel(msgspec.Struct, frozen=True, kw_only=True):
+    """One file or reference on one workload. The figures are None if it failed its checks."""
+
+    # The file as it was given, or the reference's name.
+    name: str
+    is_reference: bool
+    verdict: Verdict
+    ms: float | None = None
+    speedup: float | None = None
+    speedup_low: float | None = None
+    speedup_high: float | None = None
+    peak_memory_bytes: int | None = None
+    # Whether its interval overlaps that of the next one, so that their order is not known.
+    tied_with_next: bool = False
+    reasons: list[str] = []
+    traceback: str | None = None
+
+
+class WorkloadRanking(msgspec.Struct, frozen=True):
+    name: str
+    # The kernel that the speed-ups are over. None if nothing could be timed.
+    relative_to: str | None
+    # Fastest first, and those without a time last.
+    ranking: list[RankedKernel]
+    unavailable: list[Unavailable]
+
+
+class Ranking(msgspec.Struct, frozen=True, kw_only=True):
+    """The outcome of `compare`. It has `passed` if every file is correct."""
+
+    schema_version: int = 1
+    op: str
+    passed: bool
+    phase: str
+    window: str
+    hardware: str
+    device: str
+    seed: int
+    job: str
+    host: str
+    gpu_uuid: str | None
+    driver: str | None
+    contended: bool
+    workloads: list[WorkloadRanking]
+    notes: list[str]
+
+    @property
+    def exit_code(self) -> int:
+        if not self.passed:
+            return 1
+        return 0 if any(each.relative_to for each in self.workloads) else 4
 
 
 class ArchiveEntry(msgspec.Struct, frozen=True):

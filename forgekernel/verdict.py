@@ -1,13 +1,14 @@
-"""From intervals to verdicts. Pure functions of data."""
+"""Decide how long to sample, and turn intervals into verdicts. These are pure functions of data."""
 
 import statistics
 from collections.abc import Sequence
-from typing import Any
+from typing import TypedDict
 
 from msgspec.structs import replace
 
 from forgekernel.ncu import LineResult
 from forgekernel.results import Verdict, WorkloadResult
+from forgekernel.worker.protocol.gate import Sampling, Thresholds
 from forgekernel.worker.stats.intervals import Interval, kept
 
 ERROR_RATE = 0.05
@@ -20,14 +21,19 @@ REGIMES: dict[str, tuple[tuple[int, ...], float]] = {
 }
 # A GPU's times scatter so little that a burst has one earlier look.
 _FIRST_ON_A_GPU = 8
+# A gate stops as soon as its verdict is sure. A trend or a ranking needs a narrower interval than that.
+PAIRS_FOR_A_NARROW_INTERVAL = 27
+# A speed-up that every kernel reaches.
+NO_THRESHOLD = 1e-9
 # Why an interval is as wide as it is, and the remedy.
-_CAUSES = {
-    "noise": "The times scatter. Measure on a quieter machine, or move --min-speedup.",
-    "allowance": "Two processes can differ by that much, so more samples would not settle it. Move --min-speedup.",
+CAUSES = {
+    "noise": "The times scatter. Measure on a quieter machine, or lower --min-speedup.",
+    "allowance": "Two processes can differ by that much, so more samples would not settle it. Lower --min-speedup.",
     "trend": "The ratio kept moving, as when one side warms up or slows down. Look for state that grows with calls.",
     "crowding": "The steps had to wait for a CPU core. Stop what else is running, and measure again.",
     "contention": "Another process was using the GPU. Measure when it is free.",
 }
+DISTURBANCES = ("trend", "crowding", "contention")
 _WORST_FIRST: tuple[Verdict, ...] = ("rejected", "slower", "same", "faster", "inconclusive")
 
 
@@ -42,39 +48,48 @@ def looks(counts: Sequence[int]) -> list[tuple[int, float]]:
     return [(count, float(stdtrit(kept(count) - 1, 1 - tail))) for count in counts]
 
 
-def sampling(regime: str, device: str = "cuda") -> dict[str, Any]:
-    """As the worker's `Comparison` takes it."""
+def sampling(regime: str, device: str = "cuda", least_pairs: int = 0) -> Sampling:
     counts, budget_s = REGIMES[regime]
     if (regime, device) == ("burst", "cuda"):
         counts = _FIRST_ON_A_GPU, *counts
-    return {"looks": looks(counts), "budget_s": budget_s}
+    return Sampling([look for look in looks(counts) if look[0] >= least_pairs], budget_s)
 
 
-def _span(interval: Interval) -> str:
+def thresholds(min_speedup: float, device: str, regimes: Sequence[str] = (), least_pairs: int = 0) -> Thresholds:
+    sustained = sampling("sustained") if "sustained" in regimes else None
+    burst = sampling("burst", device, least_pairs)
+    return Thresholds(min_speedup, min_speedup * (1 - PIPELINED_ALLOWANCE), burst, sustained)
+
+
+def direction(interval: Interval) -> Verdict:
+    return "faster" if interval.low > 1 else "slower" if interval.high < 1 else "same"
+
+
+def span(interval: Interval) -> str:
     return f"{interval.estimate:.3f}× ({interval.low:.3f} to {interval.high:.3f})"
 
 
 def judge_speed(
-    name: str, reference: str, interval: Interval, min_speedup: float, cause: str = "noise", **details: Any
+    name: str, reference: str, interval: Interval, min_speedup: float, cause: str = "noise"
 ) -> WorkloadResult:
     """The verdict is the direction of the difference. Whether it passes is a separate question."""
     verdict: Verdict
     passed = interval.low >= min_speedup
     if not interval.settles(min_speedup):
         verdict = "inconclusive"
-        claim = f"the speed-up over {reference}, {_span(interval)}, still straddles {min_speedup:g}"
-        sentence = f"{name}: {claim}. {_CAUSES[cause]}"
+        claim = f"the speed-up over {reference}, {span(interval)}, may be above or below the required {min_speedup:g}×"
+        sentence = f"{name}: {claim}. {CAUSES[cause]}"
     else:
-        if interval.low > 1:
-            verdict, claim = "faster", f"{interval.estimate:.3f}× as fast as {reference}"
-        elif interval.high < 1:
-            verdict, claim = "slower", f"takes {1 / interval.estimate:.3f}× as long as {reference}"
-        else:
-            verdict, claim = "same", f"no different from {reference}"
+        verdict = direction(interval)
+        claim = {
+            "faster": f"{interval.estimate:.3f}× as fast as {reference}",
+            "slower": f"takes {1 / interval.estimate:.3f}× as long as {reference}",
+            "same": f"no different from {reference}",
+        }[verdict]
         outcome = "reaches" if passed else "falls short of"
-        sentence = f"{name}: {claim}; the speed-up, {_span(interval)}, {outcome} {min_speedup:g}."
-        if cause in ("trend", "crowding", "contention"):
-            sentence += f" The interval is widened. {_CAUSES[cause]}"
+        sentence = f"{name}: {claim}; the speed-up, {span(interval)}, {outcome} the required {min_speedup:g}×."
+        if cause in DISTURBANCES:
+            sentence += f" The interval is widened. {CAUSES[cause]}"
     return WorkloadResult(
         name=name,
         passed=passed,
@@ -84,7 +99,6 @@ def judge_speed(
         speedup_low=interval.low,
         speedup_high=interval.high,
         reference=reference,
-        **details,
     )
 
 
@@ -106,10 +120,12 @@ def with_whole_step(
     result = replace(result, pipelined_speedup=interval.estimate)
     if interval.low >= threshold:
         return result
-    claim = f"But the host is the limit, and the pipelined speed-up of the whole step, {_span(interval)},"
+    claim = f"But the host is the limit, and the speed-up with host time counted, {span(interval)},"
     if interval.high < threshold:
-        return _overrule(result, "rejected", f"{claim} is under {threshold:.3g}.")
-    return _overrule(result, "inconclusive", f"{claim} straddles {threshold:.3g}. {_CAUSES[cause]}")
+        remedy = "Launch fewer kernels, or do less work in Python."
+        return _overrule(result, "rejected", f"{claim} is under the {threshold:.3g}× allowed for that. {remedy}")
+    doubt = f"{claim} may be above or below the {threshold:.3g}× allowed for that."
+    return _overrule(result, "inconclusive", f"{doubt} {CAUSES[cause]}")
 
 
 def with_ncu_lines(result: WorkloadResult, lines: list[LineResult]) -> WorkloadResult:
@@ -120,14 +136,29 @@ def with_ncu_lines(result: WorkloadResult, lines: list[LineResult]) -> WorkloadR
     return result
 
 
-def overall(workloads: Sequence[WorkloadResult]) -> dict[str, Any]:
-    """The top of a gate's result. The worst workload gives the verdict, so a mean never hides a loss."""
+class Overall(TypedDict):
+    """The fields at the top of a gate's `Result`."""
+
+    passed: bool
+    verdict: Verdict
+    reasons: list[str]
+    speedup: float
+    speedup_low: float
+    speedup_high: float
+
+
+def overall(workloads: Sequence[WorkloadResult]) -> Overall:
+    """The worst workload gives the verdict, so a mean never hides a loss."""
     deciding = [workload for workload in workloads if not workload.passed] or workloads
-    summary: dict[str, Any] = {
-        "passed": all(workload.passed for workload in workloads),
-        "verdict": next(verdict for verdict in _WORST_FIRST if any(each.verdict == verdict for each in deciding)),
-        "reasons": [workload.sentence for workload in sorted(workloads, key=lambda workload: workload.passed)],
-    }
-    for key in ("speedup", "speedup_low", "speedup_high"):
-        summary[key] = statistics.geometric_mean(getattr(workload, key) for workload in workloads)
-    return summary
+    speedup, low, high = (
+        statistics.geometric_mean(getattr(workload, key) for workload in workloads)
+        for key in ("speedup", "speedup_low", "speedup_high")
+    )
+    return Overall(
+        passed=all(workload.passed for workload in workloads),
+        verdict=next(verdict for verdict in _WORST_FIRST if any(each.verdict == verdict for each in deciding)),
+        reasons=[workload.sentence for workload in sorted(workloads, key=lambda workload: workload.passed)],
+        speedup=speedup,
+        speedup_low=low,
+        speedup_high=high,
+    )

@@ -8,6 +8,9 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
+from forgekernel.worker.protocol.cards import CardSpec, Implementation, Side
+from forgekernel.worker.protocol.gate import GateRequest
+
 ROOT = Path(__file__).resolve().parent.parent
 OPERATORS = ROOT / "operators"
 GALLERY = ROOT / "tests" / "gallery"
@@ -57,3 +60,13 @@ def as_text(output):
 
 def records(folder, op="demo"):
     return sorted((folder / "operators" / op / "baselines").glob("*.json"))
+
+
+def gate_request(file, kind=GateRequest):
+    """A request that names `file` as its candidate, for tests in which no worker carries it out."""
+    names = {key: [] for key in ("outputs", "auxiliary", "differentiable", "constant", "overwritable")}
+    card = CardSpec(op_file="", trusted=Implementation(""), overwritable_upstream=False, oracle_dtype="", **names)
+    sides = [Side("candidate", Implementation(str(file)))]
+    return kind(
+        card=card, sides=sides, workloads=[], checks=[], targets={}, thresholds=None, phase="fwd", hardware="", seed=0
+    )

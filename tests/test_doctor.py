@@ -16,6 +16,7 @@ import pytest
 from support import command, environment, forge
 
 from forgekernel.worker.doctor import diagnosis, installing
+from forgekernel.worker.protocol.doctor import InstallRequest, InstallStep, LocateRequest
 
 SWIGLU = "import torch\ndef run(gate, up):\n    return torch.nn.functional.silu(gate) * up\n"
 
@@ -165,10 +166,10 @@ def test_an_install_is_stopped_at_the_limit_and_a_change_to_torch_stops_the_rest
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.delitem(sys.modules, "torch", raising=False)
     scripts = ["exec sleep 600", 'cat "$1"', f"echo 1 > {tmp_path}/torch/__init__.py", "echo never"]
-    steps = [{"name": "step", "command": ["sh", "-c", script]} for script in scripts]
-    result = installing.install({"steps": steps, "limit_s": 1}, tmp_path)
-    assert ([each["exit_code"] for each in result["outcomes"]], result["torch_changed"]) == ([None, 0, 0], True)
-    assert result["outcomes"][1]["log"].startswith("torch==2.")
+    steps = [InstallStep("step", ["sh", "-c", script]) for script in scripts]
+    result = installing.install(InstallRequest(steps=steps, limit_s=1), tmp_path)
+    assert ([each.exit_code for each in result.outcomes], result.torch_changed) == ([None, 0, 0], True)
+    assert result.outcomes[1].log.startswith("torch==2.")
 
 
 def test_a_wheel_is_published_only_if_its_server_says_so(tmp_path, monkeypatch):
@@ -181,7 +182,7 @@ def test_a_wheel_is_published_only_if_its_server_says_so(tmp_path, monkeypatch):
     with http.server.HTTPServer(("127.0.0.1", 0), Handler) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
         urls = [f"http://127.0.0.1:{server.server_port}/{status}" for status in (200, 404, 503)]
-        published = installing.locate({"urls": urls}, tmp_path)["published"]
+        published = installing.locate(LocateRequest(urls=urls)).published
         server.shutdown()
     assert list(published.values()) == [True, False, None]
 

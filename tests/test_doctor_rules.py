@@ -1,4 +1,4 @@
-"""The rules and the mends, on machines that are described and not had."""
+"""The rules and the fixes, on machines that are described and not had."""
 
 import shlex
 
@@ -6,10 +6,11 @@ import pytest
 from support import ROOT
 
 from forgekernel.doctor.assessment import Evidence, Examined, assess, wheels_to_look_up
-from forgekernel.doctor.attempts import Attempt, ncu_outcome, outcome
+from forgekernel.doctor.attempts import ncu_outcome, outcome
 from forgekernel.doctor.records import Machine, Ncu
 from forgekernel.doctor.rules import rulebook
 from forgekernel.report.doctor import print_diagnosis
+from forgekernel.worker.protocol.doctor import Attempt, NcuAttempt
 
 RAN = Attempt("done", 0, workload="small")
 FLA = Examined("gdn", "fla", "fla", attempt=RAN)
@@ -61,7 +62,7 @@ def test_a_gdn_that_runs_is_still_wrong_on_hopper_with_some_tritons(versions, fa
     assert diagnosis(FLA, versions=BAD_TRITON | versions, **facts).healthy != wrong
 
 
-def test_the_mend_is_a_newer_triton_or_tilelang_where_it_has_a_wheel(capsys):
+def test_the_fix_is_a_newer_triton_or_tilelang_where_it_has_a_wheel(capsys):
     found = diagnosis(FLA, versions=BAD_TRITON)
     triton, tilelang = found.notices[0].mends
     assert found.plan == [triton]
@@ -165,5 +166,5 @@ def test_only_a_step_that_is_stopped_counts_as_compiling():
     ids=["counters", "no kernels", "denied", "sandbox", "hung"],
 )
 def test_ncu_is_permitted_only_if_it_read_counters(report, exit_code, status):
-    found = {"path": "ncu", "version": "2025.3", "tried": True, "log": "", "report": report, "exit_code": exit_code}
+    found = NcuAttempt("ncu", "2025.3", tried=True, report=report, exit_code=exit_code)
     assert ncu_outcome(found).status == status

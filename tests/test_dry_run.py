@@ -6,7 +6,7 @@ import pytest
 from support import OPERATORS, ROOT, forge
 
 from forgekernel import durations
-from forgekernel.cards import Card, Implementation, preflight
+from forgekernel.cards import Card, Implementation, find_implementation, preflight
 from forgekernel.durations import Duration, Estimate, Work
 from forgekernel.errors import UsageError
 from forgekernel.workspace import Workspace
@@ -29,7 +29,7 @@ def test_a_fault_in_the_candidates_source_is_named(workspace, card, source, says
     (workspace / "broken.py").write_text("x = = 1")
     with pytest.raises(UsageError, match=says):
         preflight.check_implementation(
-            Card(Workspace(workspace).operator("swiglu")), Implementation.at("kernel.py", workspace)
+            Card(Workspace(workspace).operator("swiglu")), find_implementation("kernel.py", workspace)
         )
 
 

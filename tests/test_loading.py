@@ -3,7 +3,7 @@
 import re
 
 import pytest
-from support import forge
+from support import forge, gate_request
 
 from forgekernel.submit import WorkerJob, specs
 from forgekernel.worker.hardware import probe
@@ -50,10 +50,10 @@ def test_a_collected_job_is_recognised_by_all_that_its_candidate_imports(tmp_pat
     files = {"k.py": "from impl import run", "impl.py": "import os, pkg.deep as d", "pkg/deep.py": "", "other.py": ""}
     for name, text in files.items():
         (tmp_path / name).write_text(text)
-    job = WorkerJob({"task": "trial", "candidate": {"file": str(tmp_path / "k.py")}}, 1)
-    before = specs.fingerprint(job, "local", None)
+    job = WorkerJob(gate_request(tmp_path / "k.py"), 1)
+    before = specs.fingerprints(job, "local", None)
     (tmp_path / edited).write_text(files[edited] + "  # edited")
-    assert (specs.fingerprint(job, "local", None) != before) == matters
+    assert (specs.fingerprints(job, "local", None) != before) == matters
 
 
 def test_a_cards_parameter_is_no_path_of_the_client():
@@ -65,7 +65,7 @@ def test_a_library_inside_a_namespace_package_is_found(tmp_path, monkeypatch):
     (tmp_path / "vendor" / "kern").mkdir(parents=True)
     (tmp_path / "vendor" / "kern" / "__init__.py").write_text('__version__ = "1.2"')
     monkeypatch.syspath_prepend(tmp_path)
-    assert probe.describe(["vendor.kern", "vendor.absent"])["packages"] == {"vendor.kern": "1.2", "vendor.absent": None}
+    assert probe.describe(["vendor.kern", "vendor.absent"]).packages == {"vendor.kern": "1.2", "vendor.absent": None}
 
 
 def test_wrong_argument_names_are_told_the_right_ones(workspace, card):

@@ -67,7 +67,7 @@ def test_the_interval_covers_the_processes_of_a_step_of_many_short_kernels(monke
 
 def compare(pair_at, window="busy", threshold=0.98, last_at=math.inf, stay=1, spread=0.0):
     sampling = verdict.sampling("burst", "cpu" if window == "call" else "cuda")
-    comparison, estimate = Comparison(window, threshold, **sampling, spread=spread), None
+    comparison, estimate = Comparison(window, threshold, sampling.looks, sampling.budget_s, spread=spread), None
     while estimate is None:
         count = len(comparison.pairs)
         estimate = comparison.add(pair_at(count)._replace(placement=count // stay), 0.04, last=count + 1 >= last_at)

@@ -3,6 +3,7 @@ import math
 import pytest
 import torch
 
+from forgekernel.worker.protocol.runtime import ChannelAddress
 from forgekernel.worker.runtime import tolerance
 from forgekernel.worker.runtime.cases import same_bits
 from forgekernel.worker.runtime.tensor_channel import TensorChannel
@@ -40,8 +41,8 @@ def test_the_limit_follows_the_trusted_error_between_a_floor_and_a_cap():
     assert limits == pytest.approx([2**-7, 0.03, 0.05])
 
 
-def test_tensors_larger_than_the_mailbox_arrive_whole(tmp_path):
-    address = {"file": str(tmp_path / "mailbox"), "size_bytes": 50}
+def test_tensors_larger_than_the_channel_arrive_whole(tmp_path):
+    address = ChannelAddress(50, str(tmp_path / "buffer"))
     sender, receiver = TensorChannel(address), TensorChannel(address)
     sent = {"scalar": torch.tensor(1.5).bfloat16(), "strided": torch.arange(77.0).view(7, 11).T, "ids": torch.arange(9)}
     received = {name: torch.zeros(tensor.shape, dtype=tensor.dtype) for name, tensor in sent.items()}

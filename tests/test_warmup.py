@@ -165,7 +165,7 @@ from forgekernel.worker.caches.turns import Turns
 for name in ("synchronize", "empty_cache", "memory_reserved", "is_current_stream_capturing"):
     setattr(torch.cuda, name, lambda: 0)
 other = os.fork()
-turns = Turns(pathlib.Path("lock"), True, lambda **news: None)
+turns = Turns(pathlib.Path("lock"), True, lambda waiting: None)
 
 def work():
     os.mkdir("gpu")  # fails if the other process is at work

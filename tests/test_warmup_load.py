@@ -12,12 +12,14 @@ from support import ROOT, forge
 import forgekernel
 from forgekernel.submit import WorkerJob, open_backend
 from forgekernel.worker.caches import archive, machine
+from forgekernel.worker.protocol import codec
+from forgekernel.worker.protocol.caches import CacheMachine, CacheMachineRequest
 from forgekernel.workflows.warmup.commands import load_cache
 from forgekernel.workspace import Workspace
 
 SAMPLE = ROOT / "tests" / "formats" / "warmup-1.zip"
 GROUP = "triton/KEY/__grp__add.json"
-HERE = machine.label(machine.describe(["click"]), "cpu")
+HERE = codec.encode(machine.label(machine.describe(["click"]), "cpu"))
 
 
 def group_of(path):
@@ -111,7 +113,7 @@ def job(workspace, monkeypatch):
         monkeypatch.setenv(name, str(workspace / "host" / part))
 
     def run(device="cpu"):
-        request = {"task": "cache_machine", "packages": [], "device": device, "cache_file": str(workspace / "c.zip")}
+        request = CacheMachineRequest(packages=[], device=device, cache_file=str(workspace / "c.zip"))
         return open_backend(Workspace(workspace), "local").run(WorkerJob(request, 60), lambda stage: None).result
 
     return run
@@ -120,7 +122,7 @@ def job(workspace, monkeypatch):
 def test_jobs_load_at_the_same_time_and_then_only_if_something_is_gone(workspace, job):
     make(workspace / "c.zip", {f"triton/K{number}/k.cubin": b"code" for number in range(200)})
     with ThreadPoolExecutor() as pool:
-        assert all("failure" not in result for result in pool.map(job, ["cpu"] * 3))
+        assert all(isinstance(result, CacheMachine) for result in pool.map(job, ["cpu"] * 3))
     kernel = workspace / "host" / "triton" / "KEY" / "add.cubin"
     written = kernel.stat().st_mtime_ns
     job()
@@ -133,4 +135,4 @@ def test_jobs_load_at_the_same_time_and_then_only_if_something_is_gone(workspace
 def test_a_job_refuses_a_cache_of_another_device_for_good(workspace, job):
     make(workspace / "c.zip")
     result = job("cuda")
-    assert result["refused"] and not result["retryable"] and "device is cpu there" in result["failure"]
+    assert result.refused and not result.retryable and "device is cpu there" in result.failure

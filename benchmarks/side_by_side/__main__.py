@@ -71,7 +71,7 @@ def _measure(steps: Sequence[Step], trials: int, folder: Path, end: float, *, pe
         with_peers.warm(steps)
         for pool in pools.values():
             pool.attach()
-        run = Run(pool.session.request["hardware"])
+        run = Run(pool.hardware)
         yield "started", run
         run.ncu_ms = with_ncu.summed_ms(steps, ncu, folder / "ncu.csv")
         yield "ncu", run

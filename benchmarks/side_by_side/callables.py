@@ -5,7 +5,6 @@ import itertools
 from collections.abc import Callable
 from typing import Any
 
-import msgspec
 import torch
 
 from forgekernel import time_step
@@ -22,12 +21,12 @@ _seeds = itertools.count()
 @functools.cache
 def _cases(step: Step) -> Cases:
     card = step.card.for_worker()
-    return Cases(card, load_module(card["op_file"]), msgspec.to_builtins(step.workload), "cuda", 0)
+    return Cases(card, load_module(card.op_file), step.workload, "cuda", 0)
 
 
 @functools.cache
 def _function(step: Step, implementation: Implementation) -> Callable[..., Any]:
-    return load_implementation(msgspec.to_builtins(implementation), step.card.for_worker())
+    return load_implementation(implementation, step.card.for_worker())
 
 
 def on_new_buffers(step: Step, implementation: Implementation | None = None) -> Callable[[], Any]:

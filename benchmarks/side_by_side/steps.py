@@ -56,7 +56,7 @@ class Step(NamedTuple):
         """The reference, after a kernel that spins for that many cycles."""
         file, original = folder / f"planted_{self.op}_{cycles}.py", Path(self.reference.file)
         file.write_text(_PLANTED_FILE.format(folder=str(original.parent), file=str(original), cycles=cycles))
-        return Implementation.at(file, folder)
+        return Implementation(str(file))
 
 
 STEPS = (

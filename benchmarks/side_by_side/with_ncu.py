@@ -1,4 +1,4 @@
-"""The yardstick: each step's summed kernel time under Nsight Compute."""
+"""Measure each step's summed kernel time under Nsight Compute, which every timer is compared with."""
 
 import csv
 import io

@@ -10,8 +10,9 @@ import random
 from dataclasses import dataclass
 from typing import Literal
 
-from forgekernel.archive.records import Clocks, Reading
+from forgekernel.archive.records import Reading
 from forgekernel.history.records import SCHEMA_VERSION, Point, SeriesKey, Setting
+from forgekernel.worker.protocol.measurements import Clocks
 from forgekernel.worker.stats.stopping import placement_allowance
 
 HARDWARE = "Simulated H100"

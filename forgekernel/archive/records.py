@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal
 import msgspec
 
 from forgekernel.ncu import Signature
+from forgekernel.worker.protocol.measurements import Clocks
 
 SCHEMA_VERSION = 1
 
@@ -27,13 +28,6 @@ class Environment(msgspec.Struct, frozen=True):
     python: str
     host: str
     gpu_uuid: str | None
-
-
-class Clocks(msgspec.Struct, frozen=True):
-    sm_mhz: float | None
-    memory_mhz: float | None
-    power_w: float | None
-    throttle_reasons: list[str] | None
 
 
 class Sustained(msgspec.Struct, frozen=True):
@@ -164,5 +158,5 @@ class Baseline(Figures, frozen=True, kw_only=True):
 
 
 def fastest(readings: list[Reading], workload: str, phase: str) -> Reading:
-    rivals = (reading for reading in readings if (reading.workload, reading.phase) == (workload, phase))
-    return min(rivals, key=lambda reading: reading.anchor_ms)
+    alike = (reading for reading in readings if (reading.workload, reading.phase) == (workload, phase))
+    return min(alike, key=lambda reading: reading.anchor_ms)

@@ -1,4 +1,4 @@
-"""An operator's card: what card.toml says, checked, and in the form that a job's request takes."""
+"""Read and validate an operator's card.toml."""
 
 import hashlib
 import json
@@ -6,7 +6,7 @@ import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 import msgspec
 
@@ -14,31 +14,31 @@ from forgekernel.archive.records import Positive
 from forgekernel.errors import UsageError
 from forgekernel.ncu import GateLine
 from forgekernel.util import config_files
+from forgekernel.worker.protocol.cards import CardSpec, DeviceName, Implementation, Workload
 from forgekernel.workspace import Operator
 
 CARD_VERSION = 1
 NEEDS = "A card needs make_inputs, oracle, flops and bytes_moved."
 
 Phase = Literal["fwd", "train"]
-Device = Literal["cuda", "cpu"]
 
 
 class WorkloadTable(msgspec.Struct, frozen=True):
-    params: dict[str, Any] = {}
-    device: Device = "cuda"
+    params: dict[str, object] = {}
+    device: DeviceName = "cuda"
     dtype: Literal["bfloat16", "float16", "float32"] | None = None
     max_peak_memory_mb: Positive | None = None
 
 
 class CheckTable(msgspec.Struct, frozen=True):
-    params: dict[str, Any]
-    device: Device | None = None
+    params: dict[str, object]
+    device: DeviceName | None = None
 
 
 class ReferenceTable(msgspec.Struct, frozen=True):
     file: str | None = None
     package: str | None = None
-    device: Device | None = None
+    device: DeviceName | None = None
     remedy: str | None = None
 
 
@@ -61,39 +61,26 @@ class CardFile(msgspec.Struct, frozen=True):
     overwritable: list[str] = []
     overwritable_upstream: bool = False
     oracle_dtype: Literal["float64", "float32"] = "float64"
-    defaults: dict[str, Any] = {}
+    defaults: dict[str, object] = {}
     gate: GateTable = GateTable()
     references: dict[str, ReferenceTable] = {}
     checks: dict[str, CheckTable] = {}
-
-
-class Workload(msgspec.Struct, frozen=True):
-    name: str
-    device: Device
-    dtype: str
-    params: dict[str, Any]
-    max_peak_memory_mb: float | None = None
 
 
 def _is_file(path: Path) -> bool:
     return os.path.isfile(path)  # noqa: PTH113  (it never raises, as for a name that is too long)
 
 
-class Implementation(msgspec.Struct, frozen=True):
-    file: str
-    function: str = "run"
-
-    @staticmethod
-    def at(location: str | Path, base: Path) -> "Implementation":
-        """From `FILE` or `FILE:FUNCTION`."""
-        if not isinstance(location, str | os.PathLike):
-            raise UsageError(f"A kernel runs in a process of its own, so give its file, not {location!r}.")
-        file, colon, function = str(location).rpartition(":")
-        if _is_file(base / location) or not (colon and function.isidentifier()):
-            file, function = str(location), "run"
-        if not _is_file(base / file):
-            raise UsageError(f"There is no file {base / file}. Name a Python file with a `run`, or FILE:FUNCTION.")
-        return Implementation(str((base / file).resolve()), function)
+def find_implementation(location: str | Path, base: Path) -> Implementation:
+    """From `FILE` or `FILE:FUNCTION`."""
+    if not isinstance(location, str | os.PathLike):
+        raise UsageError(f"A kernel runs in a process of its own, so give its file, not {location!r}.")
+    file, colon, function = str(location).rpartition(":")
+    if _is_file(base / location) or not (colon and function.isidentifier()):
+        file, function = str(location), "run"
+    if not _is_file(base / file):
+        raise UsageError(f"There is no file {base / file}. Name a Python file with a `run`, or FILE:FUNCTION.")
+    return Implementation(str((base / file).resolve()), function)
 
 
 @dataclass(frozen=True)
@@ -128,7 +115,7 @@ class Card:
         self.workloads = {name: self._workload(name, table) for name, table in self.file.workloads.items()}
         found = {file.stem: ReferenceTable() for file in sorted(self._folder.glob("references/[!._]*.py"))}
         self.references = {
-            name: Reference(Implementation.at(table.file or f"references/{name}.py", self._folder), table)
+            name: Reference(find_implementation(table.file or f"references/{name}.py", self._folder), table)
             for name, table in (found | self.file.references).items()
         }
         self._validate()
@@ -210,7 +197,7 @@ class Card:
             for name, check in self.file.checks.items():
                 if _applies(check, workload):
                     params = workload.params | check.params
-                    variation = Workload(f"{workload.name}/{name}", workload.device, workload.dtype, params)
+                    variation = Workload(f"{workload.name}/{name}", workload.device, workload.dtype, params, None)
                     variations.setdefault(json.dumps([workload.dtype, params], sort_keys=True), variation)
         return list(variations.values())
 
@@ -234,11 +221,18 @@ class Card:
         files = [self._path, self.op_file, *(Path(each.implementation.file) for each in self.references.values())]
         return [_digest(file, "") if file.is_file() else "" for file in files]
 
-    def for_worker(self) -> dict[str, Any]:
-        keys = ["outputs", "auxiliary", "differentiable", "constant", "oracle_dtype"]
-        keys += ["overwritable", "overwritable_upstream"]
-        trusted = self.references[self.file.trusted].implementation
-        return {key: getattr(self.file, key) for key in keys} | {"op_file": str(self.op_file), "trusted": trusted}
+    def for_worker(self) -> CardSpec:
+        return CardSpec(
+            op_file=str(self.op_file),
+            trusted=self.references[self.file.trusted].implementation,
+            outputs=self.file.outputs,
+            auxiliary=self.file.auxiliary,
+            differentiable=self.file.differentiable,
+            constant=self.file.constant,
+            overwritable=self.file.overwritable,
+            overwritable_upstream=self.file.overwritable_upstream,
+            oracle_dtype=self.file.oracle_dtype,
+        )
 
 
 def _applies(check: CheckTable, workload: Workload) -> bool:

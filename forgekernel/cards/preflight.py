@@ -1,14 +1,16 @@
-"""Faults that show in a card's or a candidate's source, without running it. What cannot be told from there passes."""
+"""Find the faults that show in a card's or a candidate's source, without running it. Whatever is unclear passes."""
 
 import ast
 import contextlib
 import sys
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
-from forgekernel.cards.card import NEEDS, Card, Implementation, Workload
+from forgekernel.cards.card import NEEDS, Card
 from forgekernel.errors import UsageError
+from forgekernel.worker.protocol.cards import Implementation, Workload
+from forgekernel.worker.protocol.findings import FindingRecord
 
 # Each function of op.py, and what it is given beside the workload's parameters.
 _OF_A_CARD = {"make_inputs": {"dtype", "generator"}, "flops": {"phase"}, "bytes_moved": {"phase", "itemsize"}}
@@ -97,14 +99,14 @@ def _wrong_arguments(card: Card, module: _Module, name: str) -> str | None:
     return None
 
 
-def with_hint(card: Card, implementation: Implementation, outcome: dict[str, Any]) -> dict[str, Any]:
-    """A trial's outcome, with the right names if it crashed on wrong ones. Python's own error does not give them."""
-    if (finding := outcome["finding"]) and finding["verdict"] == "error":
+def with_hint(card: Card, implementation: Implementation, finding: FindingRecord) -> FindingRecord:
+    """Add the right argument names to a crash on wrong ones. Python's own error does not give them."""
+    if finding.verdict == "error":
         # The worker has told of a file that cannot be loaded.
         with contextlib.suppress(UsageError):
             if hint := _wrong_arguments(card, _Module(Path(implementation.file)), implementation.function):
-                return outcome | {"finding": finding | {"reasons": [*finding["reasons"], hint]}}
-    return outcome
+                return replace(finding, reasons=[*finding.reasons, hint])
+    return finding
 
 
 def check_implementation(card: Card, implementation: Implementation) -> list[str]:

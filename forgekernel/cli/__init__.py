@@ -6,7 +6,7 @@ import json
 import os
 import signal
 import sys
-from typing import Any, NoReturn
+from typing import NoReturn
 
 import click
 
@@ -14,12 +14,18 @@ from forgekernel import invocation
 from forgekernel.cli import general
 from forgekernel.cli.accept import accept
 from forgekernel.cli.baseline import baseline
-from forgekernel.cli.candidates import bisect, check, gate, profile, watch
+from forgekernel.cli.candidates import bisect, check, compare, gate, profile, watch
 from forgekernel.cli.history import history
 from forgekernel.errors import INTERRUPTED, ForgeError, NoMeasurementError, UsageError
 
-_COMMANDS = {"baseline": baseline, "check": check, "gate": gate, "watch": watch, "profile": profile, "bisect": bisect}
-_COMMANDS |= {"history": history, "accept": accept}
+_COMMANDS = {"baseline": baseline, "check": check, "gate": gate, "compare": compare, "watch": watch}
+_COMMANDS |= {"profile": profile, "bisect": bisect, "history": history, "accept": accept}
+
+
+def _operator_names() -> list[str]:
+    from forgekernel.workspace import Workspace
+
+    return Workspace.find().operator_names()
 
 
 class _Operator(click.Group):
@@ -35,20 +41,19 @@ class _Operators(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command:
         if cmd_name in general.names():
             return general.load(cmd_name)
-        if cmd_name in _COMMANDS:
+        # An operator may be older than the command of the same name.
+        if cmd_name in _COMMANDS and cmd_name not in _operator_names():
             raise UsageError(f"The operator comes first: forge <op> {cmd_name}. `forge --help` lists the operators.")
         ctx.obj = cmd_name
         return _Operator(cmd_name, _COMMANDS, help=f"Measure, check and gate kernels of the operator {cmd_name}.")
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        from forgekernel.workspace import Workspace
-
         with formatter.section("Commands"):
             commands = {f"OP {name}": each for name, each in _COMMANDS.items()}
             commands |= {name: general.load(name) for name in general.names()}
             formatter.write_dl([(name, each.get_short_help_str(70)) for name, each in commands.items()])
         with formatter.section("Operators"):
-            formatter.write_text(", ".join(Workspace.find().operator_names()))
+            formatter.write_text(", ".join(_operator_names()))
 
 
 @click.group(
@@ -68,7 +73,7 @@ def _fail(message: str, code: int, arguments: list[str], kind: str | None = None
     if "--json" in arguments:
         import msgspec
 
-        report: dict[str, Any] = {"error": message, "exit_code": code} | ({"failure_kind": kind} if kind else {})
+        report: dict[str, object] = {"error": message, "exit_code": code} | ({"failure_kind": kind} if kind else {})
         # Under `jobs collect`, it is the command that was taken up again.
         if (current := invocation.current()) and current.arguments[1:2] in (["gate"], ["check"]):
             report |= {"passed": False, "verdict": "error", "reasons": [message], "workloads": []}

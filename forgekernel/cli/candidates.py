@@ -1,4 +1,4 @@
-"""`forge <op> check`, `gate`, `watch`, `bisect` and `profile`."""
+"""Define `forge <op> check`, `gate`, `compare`, `watch`, `bisect` and `profile`."""
 
 import contextlib
 from typing import TYPE_CHECKING, Any
@@ -24,7 +24,7 @@ _min_speedup = click.option(
 )
 
 
-def _trial_options(command: F) -> F:
+def _check_options(command: F) -> F:
     seed = click.option("--seed", type=int, metavar="N", help="Repeat an earlier run's inputs.  [default: fresh]")
     return _phase(seed(command))
 
@@ -50,11 +50,11 @@ def _report(result: "Result", as_json: bool) -> int:
 
 @click.command()
 @click.argument("file")
-@_trial_options
+@_check_options
 @job_options
 @click.pass_obj
 def check(op: str, /, file: str, **flags: Any) -> int:
-    """Check a candidate's numbers and integrity, with no timing verdict.
+    """Check that a candidate is correct, without comparing its speed.
 
     FILE is a Python file with a function `run`, or FILE:FUNCTION.
     """
@@ -73,7 +73,7 @@ def check(op: str, /, file: str, **flags: Any) -> int:
 @click.option("--against", metavar="REV", help="Compare with FILE as that commit has it, and not with the reference.")
 @click.option("--against-python", metavar="PATH", help="Compare with FILE in that interpreter, on the backend's host.")
 @click.option("--frozen", is_flag=True, help="Compare with the archive alone, without running the reference.")
-@_trial_options
+@_check_options
 @script_options
 @job_options
 @click.pass_obj
@@ -104,12 +104,48 @@ def gate(op: str, /, file: str | None, **flags: Any) -> int:
 
 
 @click.command()
+@click.argument("files", nargs=-1, metavar="[FILE]...")
+@click.option(
+    "--ref",
+    "references",
+    multiple=True,
+    metavar="NAME",
+    help="Only this reference; may be repeated.  [default: all that can run]",
+)
+@click.option("--no-refs", is_flag=True, help="Leave the references out. Speed-ups are then over the first file.")
+@click.option("--markdown", is_flag=True, help="Print the ranking as Markdown, for a pull request.")
+@_check_options
+@job_options
+@click.pass_obj
+def compare(op: str, /, **flags: Any) -> int:
+    """Check any number of kernels, and rank them beside the references.
+
+    Each FILE is a Python file with a function `run`, or FILE:FUNCTION. --timeout applies to each kernel by itself.
+    The exit status is 0 if every file is correct, and otherwise 1.
+    """
+    from forgekernel.report.ranking import markdown, print_ranking
+
+    if flags["markdown"]:
+        forbid("with --markdown", "as_json", "dry_run")
+    if flags["dry_run"]:
+        return _plan(op, None, flags)
+    with running(flags["backend"], flags["timeout"]) as options:
+        chosen = _pick(flags, "references", "no_refs", "workloads", "phase", "seed")
+        ranking = forgekernel.compare(op, flags["files"], options=options, **chosen)
+    if flags["markdown"]:
+        click.echo(markdown(ranking), nl=False)
+    else:
+        (print_json if flags["as_json"] else print_ranking)(ranking)
+    return ranking.exit_code
+
+
+@click.command()
 @click.argument("file")
 @_min_speedup
 @click.option(
     "--attempts", type=int, metavar="N", help="End after this many, and exit as `gate`.  [default: at Ctrl-C]"
 )
-@_trial_options
+@_check_options
 @job_options
 @click.pass_obj
 def watch(op: str, /, file: str, **flags: Any) -> int:
@@ -124,9 +160,9 @@ def watch(op: str, /, file: str, **flags: Any) -> int:
     interrupted = False
     with watch_display(stderr=flags["as_json"]) as display:
         options = forgekernel.Options(backend=flags["backend"], timeout_s=flags["timeout"], progress=display.progress)
-        terms = _pick(flags, "workloads", "min_speedup", "phase", "seed", "attempts")
+        chosen = _pick(flags, "workloads", "min_speedup", "phase", "seed", "attempts")
         try:
-            with contextlib.closing(forgekernel.watch(op, file, options=options, **terms)) as states:
+            with contextlib.closing(forgekernel.watch(op, file, options=options, **chosen)) as states:
                 for state in states:
                     display.update(state)
         except KeyboardInterrupt:
@@ -168,8 +204,8 @@ def bisect(op: str, /, file: str | None, **flags: Any) -> int:
     if flags["dry_run"]:
         return _plan(op, file, flags)
     with running(flags["backend"], flags["timeout"]) as options:
-        terms = _pick(flags, "workloads", "min_speedup", "phase", "regime")
-        found = forgekernel.bisect(op, flags["good"], flags["bad"], file, options=options, **terms)
+        chosen = _pick(flags, "workloads", "min_speedup", "phase", "regime")
+        found = forgekernel.bisect(op, flags["good"], flags["bad"], file, options=options, **chosen)
     (print_json if flags["as_json"] else print_bisection)(found)
     return found.exit_code
 
@@ -179,7 +215,7 @@ def bisect(op: str, /, file: str | None, **flags: Any) -> int:
 @job_options
 @click.pass_obj
 def profile(op: str, /, file: str | None, **flags: Any) -> int:
-    """Set a candidate's NCU signature beside the baseline's.
+    """Profile a candidate with Nsight Compute, beside the reference.
 
     Without FILE, show the baseline's alone.
     """

@@ -4,10 +4,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from forgekernel.doctor import fixes
-from forgekernel.doctor.attempts import Attempt, outcome
+from forgekernel.doctor.attempts import outcome
 from forgekernel.doctor.fixes import Published
 from forgekernel.doctor.records import Diagnosis, Machine, Ncu, Notice, ReferenceReport
 from forgekernel.doctor.rules import Rulebook
+from forgekernel.worker.protocol.doctor import Attempt
 
 
 @dataclass(frozen=True)

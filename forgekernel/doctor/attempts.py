@@ -1,12 +1,10 @@
-"""What came of trying a reference, torch or ncu."""
+"""Say what came of trying a reference, torch or ncu."""
 
 import signal
-from typing import Any, Literal
-
-import msgspec
 
 from forgekernel import ncu
 from forgekernel.doctor.records import Ncu, Status
+from forgekernel.worker.protocol.doctor import Attempt, NcuAttempt
 
 _STAGES = {
     "torch": "importing torch",
@@ -15,17 +13,6 @@ _STAGES = {
     "import": "on import",
     "step": "in its first step",
 }
-
-
-class Attempt(msgspec.Struct, frozen=True):
-    # The last that it began.
-    stage: Literal["torch", "gpu", "card", "import", "step", "done"]
-    # None if it was stopped at the time limit.
-    exit_code: int | None
-    log: str = ""
-    error: str | None = None
-    missing_module: str | None = None
-    workload: str | None = None
 
 
 def outcome(attempt: Attempt, limit_s: float) -> tuple[Status, str | None]:
@@ -47,21 +34,21 @@ def last_line(log: str) -> str:
     return log.strip().rpartition("\n")[2][-300:]
 
 
-def ncu_outcome(found: dict[str, Any] | None) -> Ncu:
+def ncu_outcome(found: NcuAttempt | None) -> Ncu:
     if found is None:
         remedy = "Install Nsight Compute, which comes with the CUDA toolkit, and put ncu on the PATH."
         return Ncu("not_installed", remedy=remedy)
-    tool = found["version"], found["path"]
-    if not found["tried"]:
+    tool = found.version, found.path
+    if not found.tried:
         return Ncu("not_tried", *tool, "there is no CUDA GPU to try it on")
-    if ncu.PERMISSION_ERROR in found["report"] + found["log"]:
+    if ncu.PERMISSION_ERROR in found.report + found.log:
         return Ncu("denied", *tool, ncu.PERMISSION_ERROR, ncu.PERMISSION_REMEDY)
-    if found["exit_code"] is None:
+    if found.exit_code is None:
         return Ncu("failed", *tool, "it did not profile one kernel in time; see --timeout")
     try:
-        ncu.read_launches(found["report"].encode())
+        ncu.read_launches(found.report.encode())
     except ncu.NoSignatureError as error:
-        return Ncu("failed", *tool, f"{error} {last_line(found['log'])}".strip())
-    if found["exit_code"]:
-        return Ncu("failed", *tool, f"it exited with status {found['exit_code']}. {last_line(found['log'])}".strip())
+        return Ncu("failed", *tool, f"{error} {last_line(found.log)}".strip())
+    if found.exit_code:
+        return Ncu("failed", *tool, f"it exited with status {found.exit_code}. {last_line(found.log)}".strip())
     return Ncu("permitted", *tool)

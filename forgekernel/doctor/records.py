@@ -4,13 +4,10 @@ from typing import Literal
 
 import msgspec
 
+from forgekernel.worker.protocol.doctor import Process
+
 Status = Literal["ran", "compiling", "not_installed", "failed", "not_for_device"]
 Severity = Literal["problem", "limit", "note"]
-
-
-class Process(msgspec.Struct, frozen=True):
-    pid: int
-    memory_bytes: int | None
 
 
 class Machine(msgspec.Struct, frozen=True, kw_only=True):

@@ -7,7 +7,8 @@ from typing import Literal
 
 import msgspec
 
-from forgekernel.archive.records import Clocks, Positive, Reading
+from forgekernel.archive.records import Positive, Reading
+from forgekernel.worker.protocol.measurements import Clocks
 
 SCHEMA_VERSION = 1
 

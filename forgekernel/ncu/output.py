@@ -1,11 +1,10 @@
 """The lines of a profiled run, and what ncu's own messages among them mean."""
 
-import codecs
-import io
 import re
 from collections.abc import Iterator
 
 from forgekernel.ncu.records import NoSignatureError
+from forgekernel.util.text import open_text
 
 PERMISSION_ERROR = "ERR_NVGPUCTRPERM"
 PERMISSION_REMEDY = (
@@ -23,10 +22,9 @@ _LONGEST_MESSAGE = 400
 
 def lines_of(output: bytes) -> Iterator[tuple[int, str]]:
     """Numbered lines without colour or surrounding space; none if ncu clearly wrote no part of `output`."""
-    is_utf16 = output.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    if not is_utf16 and not any(sign in output for sign in _SIGNS):
-        return
-    with io.TextIOWrapper(io.BytesIO(output), "utf-16" if is_utf16 else "utf-8", errors="replace") as text:
+    with open_text(output) as text:
+        if text.encoding == "utf-8" and not any(sign in output for sign in _SIGNS):
+            return
         for number, line in enumerate(text, 1):
             if "\x1b" in line or "\ufeff" in line:
                 line = _ESCAPES.sub("", line)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from forgekernel.cards import Card, Implementation
+from forgekernel.cards import Card, Implementation, find_implementation
 from forgekernel.errors import UsageError
 from forgekernel.history.store import identity
 from forgekernel.nightly.records import GateRun
@@ -62,7 +62,7 @@ def _listed(workspace: Workspace, gate: NightlyGate, backend: str, backends: Seq
     try:
         _require_backend(run.backend, backends)
         operator = workspace.operator(gate.op)
-        implementation = Implementation.at(gate.candidate, workspace.root)
+        implementation = find_implementation(gate.candidate, workspace.root)
         mistaken = operator.card_folder is None
         card = Card(operator)
         mistaken = True

@@ -5,7 +5,6 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from forgekernel.readers.cleaning import decode
 from forgekernel.readers.reading import UnreadableError
 
 LONGEST_LINE = 2**14
@@ -93,7 +92,7 @@ def lines_that_mention_time(data: bytes, dull: DullForms) -> Iterator[Line]:
                     if len(raw) > LONGEST_LINE:
                         yield from _long_line(data, number + index, start, start + len(raw))
                     elif (general := _without_ids(raw, form)) not in dull.known:
-                        yield Line(number + index, start, decode(raw), general)
+                        yield Line(number + index, start, raw.decode(errors="replace"), general)
                 start += len(raw) + 1
         start, number = end + 1, number + len(forms)
 
@@ -102,7 +101,7 @@ def lines_from(data: bytes, start: int) -> Iterator[tuple[int, str]]:
     """The offset and text of each line from `start`, with those that are too long for a report left blank."""
     while start < len(data):
         end = _line_end(data, start)
-        yield start, decode(data[start:end]) if end - start <= LONGEST_LINE else ""
+        yield start, data[start:end].decode(errors="replace") if end - start <= LONGEST_LINE else ""
         start = end + 1
 
 
@@ -110,7 +109,7 @@ def lines_before(data: bytes, start: int, count: int) -> list[str]:
     """Up to `count` lines before the one at `start`, in their order."""
     window = data[max(0, start - 200 * count) : start].split(b"\n")[:-1]
     whole = window if start <= 200 * count else window[1:]
-    return [decode(raw) for raw in whole[max(0, len(whole) - count) :]]
+    return [raw.decode(errors="replace") for raw in whole[max(0, len(whole) - count) :]]
 
 
 def line_start(data: bytes, offset: int) -> int:
@@ -138,4 +137,4 @@ def _long_line(data: bytes, number: int, start: int, end: int) -> Iterator[Line]
         yield Line(number, start, "", b"", is_too_long=True)
     else:
         around = data[max(start, stated.start() - 100) : min(end, stated.end() + 600)]
-        yield Line(number, start, decode(around), b"")
+        yield Line(number, start, around.decode(errors="replace"), b"")

@@ -4,7 +4,6 @@ import json
 import re
 from dataclasses import dataclass
 
-from forgekernel.readers.cleaning import decode
 from forgekernel.readers.reading import UnreadableError
 
 MAX_DEPTH = 200
@@ -88,7 +87,7 @@ def _parse_json(data: bytes, start: int) -> Literal | None:
             return None
         else:
             if not text.isascii() or _SURROGATE.search(text):
-                whole = decode(data[start : start + length])
+                whole = data[start : start + length].decode(errors="replace")
                 value = _DECODER.decode(_ESCAPE.sub(lambda escape: "\ufffd" if escape[1] else escape[0], whole))
             return Literal(value, start + length, True)
 
@@ -110,11 +109,11 @@ class _Parser:
             raise _too_large()
         text = token[0].lstrip()
         if token.lastgroup == "string":
-            return decode(text.lstrip(b"bu")[1:-1])
+            return text.lstrip(b"bu")[1:-1].decode(errors="replace")
         if token.lastgroup == "number":
             return int(text) if text.isdigit() and len(text) < 19 else float(text)
         if token.lastgroup == "word":
-            return _CONSTANTS.get(text, decode(text))
+            return _CONSTANTS.get(text, text.decode(errors="replace"))
         if depth >= MAX_DEPTH:
             raise too_deep()
         items, pairs = self._members(text[-1:], depth + 1)
@@ -124,7 +123,7 @@ class _Parser:
         if len(text) == 1:
             return items
         if items:
-            return items[0] if _WRAPPER.fullmatch(text) else decode(text) + "...)"
+            return items[0] if _WRAPPER.fullmatch(text) else text.decode(errors="replace") + "...)"
         return _merge(pairs)
 
     def _members(self, opener: bytes, depth: int) -> tuple[list[object], list[tuple[str, object]]]:
@@ -153,7 +152,7 @@ class _Parser:
         """printf under a European locale writes {"ms": 2,36}, which must not be read as 2."""
         if opener == b"{" and (number := _COMMA_NUMBER.match(self.data, self.offset)):
             self.offset = number.end()
-            return decode(number[1])
+            return number[1].decode(errors="replace")
         return self.value(depth)
 
     def _takes(self, mark: bytes, *, advance: bool = True) -> bool:

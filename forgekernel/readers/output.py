@@ -6,7 +6,7 @@ from dataclasses import replace
 from forgekernel.errors import UsageError
 from forgekernel.readers import formats
 from forgekernel.readers.choosing import PRINT_A_RESULT, choose
-from forgekernel.readers.cleaning import clean, decode
+from forgekernel.readers.cleaning import clean
 from forgekernel.readers.documents import read_documents
 from forgekernel.readers.formats import triton
 from forgekernel.readers.quantities import UNITS, unit_named
@@ -37,13 +37,15 @@ def read_output(output: bytes, *, select: str | None = None, unit: str | None = 
         raise UnreadableError(f"{_why_nothing(output, data)} {PRINT_A_RESULT}")
     reading = choose(timings, select, unit_named(unit))
     if alarm := _ALARM.search(data[-_TAIL_BYTES:]):
-        return replace(reading, notes=(*reading.notes, f"The output also says: {decode(alarm[0]).strip()!r}."))
+        return replace(
+            reading, notes=(*reading.notes, f"The output also says: {alarm[0].decode(errors='replace').strip()!r}.")
+        )
     return reading
 
 
 def _why_nothing(output: bytes, data: bytes) -> str:
     if (error := output.find(b"==ERROR==")) >= 0:
-        said = decode(output[error : error + 300]).splitlines()[0]
+        said = output[error : error + 300].decode(errors="replace").splitlines()[0]
         return f"The output has no timing, and ncu failed: {said}"
     if b'"Process ID"' in output:
         return "The output has ncu's report but no timing: a duration under the profiler is not the step's time."
@@ -52,5 +54,5 @@ def _why_nothing(output: bytes, data: bytes) -> str:
         return "The script printed no timing: its output is empty."
     if _THROUGHPUT.search(tail):
         return "The output has a throughput but no timing, and forge does not work a time out of a rate."
-    last = decode(tail.rstrip().rpartition(b"\n")[2][:200])
+    last = tail.rstrip().rpartition(b"\n")[2][:200].decode(errors="replace")
     return f"The output has no timing. Its last line is {last!r}."

@@ -15,6 +15,7 @@ _HEADERS = ("#", "source", "verdict", "gate", "speed-up", "interval", "ms", "wai
 # In a narrow terminal.
 _FIRST_TO_GO = ("source", "compile s", "wait s", "ms", "interval")
 _MOST_ROWS = 12
+_IN_A_SENTENCE = {"passes": "passes the gate", "fails": "fails the gate", "undecided": "too close to the limit to tell"}
 
 
 def _row(attempt: Attempt, best: int | None) -> list[str]:
@@ -28,15 +29,17 @@ def _row(attempt: Attempt, best: int | None) -> list[str]:
         figures = [f"{result.speedup:.3f}×", f"{result.speedup_low:.3f} to {result.speedup_high:.3f}", times]
     seconds = ["–" if each is None else f"{each:.1f}" for each in (attempt.wait_s, attempt.compile_s)]
     mark = "confirmed" if attempt.confirmation else "unconfirmed" if result.passed else ""
-    gate = {0: "passes", 5: "open"}.get(result.exit_code, "fails")
+    gate = {0: "passes", 5: "undecided"}.get(result.exit_code, "fails")
     return [*opening, result.verdict, gate, *figures, *seconds, "best" if attempt.number == best else mark]
 
 
 def _line(attempt: Attempt, best: int | None) -> str:
     _, source, verdict, gate, speedup, _, _, wait, compiling, mark = _row(attempt, best)
-    facts = [verdict, gate, speedup, mark]
+    facts = [verdict, _IN_A_SENTENCE.get(gate, gate), speedup, mark]
     if attempt.first and not attempt.confirmation:
-        facts += [f"{wait} s from the save"] * (wait != "–") + [f"{compiling} s to import and compile"]
+        if wait != "–":
+            facts.append(f"{wait} s from the save")
+        facts.append(f"{compiling} s to import and compile")
     label = "confirmation of " if attempt.confirmation else ""
     return f"{label}attempt {attempt.number} ({source}): " + ", ".join(each for each in facts if each not in ("–", ""))
 

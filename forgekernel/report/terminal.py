@@ -8,7 +8,8 @@ from rich.console import Console
 from rich.table import Table
 
 from forgekernel.anchors import is_host_bound
-from forgekernel.archive.records import Clocks, Reading, Sustained
+from forgekernel.archive.records import Reading, Sustained
+from forgekernel.worker.protocol.measurements import Clocks
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 _PIPE_WIDTH = 200

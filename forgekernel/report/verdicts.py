@@ -1,7 +1,17 @@
-"""The outcome of `check` and `gate` in the terminal."""
+"""Show the outcome of `check` and `gate` in the terminal."""
+
+import shlex
 
 from forgekernel.report.terminal import console, number, print_notes, print_readings, print_sustained, print_table, say
 from forgekernel.results import Result
+
+_SPEED_UP = "Make it faster, or lower --min-speedup."
+_WITHOUT_A_SPEED = {
+    "incorrect": "its results are incorrect. Fix the error above, and run this again.",
+    "rejected": "it was rejected for breaking the rule or limit above. Change that, and run this again.",
+    "error": "it stopped with the error above, so nothing was measured. Fix that, and run this again.",
+    "inconclusive": "the measurement is inconclusive, so it may be good enough or not. See the advice above.",
+}
 
 
 def print_result(result: Result) -> None:
@@ -38,4 +48,27 @@ def print_result(result: Result) -> None:
             if line.status == "passed":
                 say(out, f"{each.name}: {line.sentence}")
     word, colour = {0: ("PASSED", "green"), 5: ("NOT PASSED", "yellow")}.get(result.exit_code, ("FAILED", "red"))
-    say(out, f"{word}: {result.verdict}", f"bold {colour}")
+    say(out, f"{word}: {_conclusion(result)}", f"bold {colour}")
+
+
+def _conclusion(result: Result) -> str:
+    """Say what happened, and what to do next."""
+    file = shlex.quote(result.candidate)
+    if result.verdict == "correct":
+        return f"it is correct on every shape that was checked. To compare its speed: forge {result.op} gate {file}"
+    if result.verdict in _WITHOUT_A_SPEED:
+        return _WITHOUT_A_SPEED[result.verdict]
+    # A bench script's figure for all its workloads together may be what fails.
+    worst = min(result.workloads, key=lambda each: (each.passed, each.speedup or 0))
+    if worst.passed and not result.passed:
+        return f"{result.speedup:.3f}× as fast overall, below the required {result.min_speedup:g}×. {_SPEED_UP}"
+    speed = f"{worst.speedup:.3f}× as fast as {worst.reference}"
+    if len(result.workloads) > 1:
+        speed += f" on its worst workload, {worst.name}"
+    if not result.passed:
+        profile = f" To see where the time goes: forge {result.op} profile {file}" if result.device == "cuda" else ""
+        return f"{speed}, below the required {result.min_speedup:g}×. {_SPEED_UP}{profile}"
+    if result.verdict == "faster":
+        return f"{speed}. To see it beside earlier results: forge {result.op} history"
+    doubt = " (no measurable difference)" if worst.verdict == "same" else ""
+    return f"{speed}{doubt}, within the allowed {result.min_speedup:g}×. To require a gain, add --min-speedup 1."

@@ -3,7 +3,8 @@
 import shlex
 
 from forgekernel.report.terminal import console, print_notes, print_table, say
-from forgekernel.workflows.warmup.records import CacheContents, CacheLabel, Counts, Group, LoadedCache, Warmup
+from forgekernel.worker.protocol.caches import CacheContents, CacheLabel, Counts
+from forgekernel.workflows.warmup.records import Group, LoadedCache, Warmup
 
 
 def print_warmup(warmup: Warmup) -> None:
@@ -20,7 +21,7 @@ def print_warmup(warmup: Warmup) -> None:
         for reason, names in steps.items():
             say(out, f"{group.op} {group.reference} failed at {', '.join(names)}: {reason}", "red")
         if group.after_load not in (None, Counts(0, 0)):
-            print_notes(out, [f"{group.op} {group.reference} does work that no cache keeps. See docs/tasks/warmup.md."])
+            print_notes(out, [f"{group.op} {group.reference} still compiles after a load. See docs/tasks/warmup.md."])
     for each in warmup.unavailable:
         say(out, f"{each.op} {each.reference} is unavailable: {each.reason} {each.remedy or ''}".strip(), "dim")
     if warmup.made_on and warmup.contents:

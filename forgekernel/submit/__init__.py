@@ -1,13 +1,14 @@
-"""Backends run jobs. A job is one request and one result."""
+"""Run jobs on a backend: this machine, an ssh host or a Slurm cluster. A job is one request and one result."""
 
 from forgekernel.errors import UsageError
 from forgekernel.submit.backend import HostBackend
 from forgekernel.submit.host import Host
-from forgekernel.submit.interface import Backend, Conversation, Job, Origin, Outcome, Progress, ShellJob, WorkerJob
+from forgekernel.submit.interface import Backend, Conversation, Job, Outcome, Progress, ShellJob, WorkerJob
 from forgekernel.submit.local import LocalHost
 from forgekernel.submit.slurm import SlurmHost
 from forgekernel.submit.ssh import SshHost
 from forgekernel.util import config_files
+from forgekernel.worker.protocol.jobs import Origin
 from forgekernel.workspace import BackendConfig, Workspace
 
 __all__ = [

@@ -1,10 +1,9 @@
-"""The life of a job as its client leads it, the same on every kind of host."""
+"""Send jobs, wait for them, and send lost ones again, in the same way on every kind of host."""
 
 import collections
 import contextlib
 import dataclasses
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
 
 from forgekernel import invocation
 from forgekernel.errors import JobFailed, RefusedError, UsageError
@@ -14,8 +13,11 @@ from forgekernel.submit.host import Disconnected, Host
 from forgekernel.submit.interface import Job, Outcome, Progress, ShellJob, WorkerJob
 from forgekernel.submit.shipping import Shipper
 from forgekernel.util.limits import KEEP_JOBS_DAYS
-from forgekernel.worker.protocol.findings import Json
-from forgekernel.worker.supervisor.gpus import like_the_first
+from forgekernel.worker.protocol.agent import JobState
+from forgekernel.worker.protocol.doctor import InstallRequest
+from forgekernel.worker.protocol.jobs import End
+from forgekernel.worker.protocol.machine import Machine
+from forgekernel.worker.protocol.requests import ProbeRequest
 
 SENDINGS = 3
 _LOOK_S = 0.25
@@ -24,39 +26,34 @@ _LOOK_S = 0.25
 class HostBackend:
     def __init__(self, host: Host) -> None:
         host.require_own_keys()
-        self.name, self.queues = host.name, host.queues
+        self.name, self.queues, self.redactor = host.name, host.queues, host.redactor
         self._host, self._ledger, self._shipper = host, ledger.Ledger(host.workspace), Shipper(host)
         # As the last probe gave it.
-        self._machine: Json | None = None
+        self._machine: Machine | None = None
 
     def validate(self) -> None:
         with outcomes.typed_errors(self._host):
             self._host.validate()
-        self.known_machine(list(self._machine["packages"]) if self._machine else [])
+        self.known_machine(list(self._machine.packages) if self._machine else [])
 
-    def known_machine(self, packages: Sequence[str]) -> dict[str, Any] | None:
+    def known_machine(self, packages: Sequence[str]) -> Machine | None:
         with outcomes.typed_errors(self._host):
             answer = self._host.describe(packages)
-        if answer is None:
-            return None
-        if "machine" not in answer:
-            message = self.redact({"failure": f"The backend {self.name} {answer['failure']}."})["failure"]
-            if answer["kind"] == "misconfigured":
+        if isinstance(answer, End):
+            message = self.redactor.hide_in_text(f"The backend {self.name} {answer.failure}.")
+            if answer.kind == "misconfigured":
                 raise UsageError(message)
-            raise JobFailed(message, retryable=False, kind=answer["kind"])
-        self._machine = dict(answer["machine"])
-        return self._machine
-
-    def redact(self, data: Any) -> Any:
-        return self._host.redactor.hide_in_prose(data)
+            raise JobFailed(message, retryable=False, kind=answer.kind)
+        self._machine = answer or self._machine
+        return answer
 
     def run(self, job: Job, progress: Progress) -> Outcome:
-        if isinstance(job, ShellJob) or job.request["task"] != "probe":
+        if isinstance(job, ShellJob) or not isinstance(job.request, ProbeRequest):
             return self.run_all([job], progress)[0]
-        if not self.queues and (machine := self.known_machine(job.request["packages"])):
+        if not self.queues and (machine := self.known_machine(job.request.packages)):
             return Outcome("probe", None, False, b"", "", machine)
         outcome = self.run_all([job], lambda stage: progress(f"looking at the backend's machine: {stage}"))[0]
-        if outcome.result and "failure" not in outcome.result:
+        if isinstance(outcome.result, Machine):
             self._machine = outcome.result
             self._host.remember(outcome.result)
         return outcome
@@ -74,7 +71,7 @@ class HostBackend:
                 self._send({index: jobs[index] for index in batch}, active, progress)
                 stage = None
                 for job_id, state in self._host.look(list(active), _LOOK_S).items():
-                    if state["end"] is None:
+                    if state.end is None:
                         stage = stage or outcomes.stage_of(state)
                         continue
                     outcome = self._finish(job_id, jobs[active[job_id]], state)
@@ -97,7 +94,7 @@ class HostBackend:
                 self._send({0: job}, active, progress, stays=True)
             (job_id,) = active
 
-            def finish(state: Json) -> Outcome:
+            def finish(state: JobState) -> Outcome:
                 outcome = self._finish(job_id, job, state)
                 active.clear()
                 return dataclasses.replace(outcome, retryable=outcome.retryable or outcome.kind in outcomes.RESENT)
@@ -109,7 +106,7 @@ class HostBackend:
         if self.queues or len(jobs) < 2:
             return len(jobs)
         machine = self._machine or self.known_machine([])
-        return max(1, len(like_the_first(machine))) if machine and all(map(specs.takes_gpu, jobs)) else 1
+        return max(1, len(machine.interchangeable_gpus)) if machine and all(map(specs.takes_gpu, jobs)) else 1
 
     @contextlib.contextmanager
     def _ending_what_is_left(self) -> Iterator[dict[str, int]]:
@@ -134,15 +131,15 @@ class HostBackend:
         """Each job is in `active` before anything of it exists on the host, so that an interrupt misses none."""
         new: dict[str, Job] = {}
         for index, job in jobs.items():
-            task, fingerprint = specs.task_of(job), specs.fingerprint(job, self.name, self._machine)
-            if (job_id := None if task == "probe" else _earlier_job(fingerprint)) is None:
-                job_id = self._ledger.issue(self.name, task, fingerprint, stays=stays).id
+            task, fingerprints = specs.task_of(job), specs.fingerprints(job, self.name, self._machine)
+            if (job_id := None if task == ProbeRequest.task else _earlier_job(fingerprints)) is None:
+                job_id = self._ledger.issue(self.name, task, fingerprints[0], stays=stays).id
                 new[job_id] = job
             active[job_id] = index
         if not new:
             return
         if self._ledger.is_due_for_pruning(self.name):
-            self._host.call("prune", age_s=KEEP_JOBS_DAYS * ledger.DAY_S, also=[])
+            self._host.agent.prune(KEEP_JOBS_DAYS * ledger.DAY_S, [])
             self._ledger.prune(KEEP_JOBS_DAYS * ledger.DAY_S)
         shipped = {job_id: specs.request_of(job) for job_id, job in new.items() if self._host.ships(job)}
         named = specs.files_in(list(shipped.values()))
@@ -154,23 +151,24 @@ class HostBackend:
             }
         )
 
-    def _finish(self, job_id: str, job: Job, state: Json) -> Outcome:
-        outcome = outcomes.fetch(self._host, job_id, state, {} if isinstance(job, ShellJob) else job.collect)
+    def _finish(self, job_id: str, job: Job, state: JobState) -> Outcome:
+        task, collect = specs.task_of(job), {} if isinstance(job, ShellJob) else job.collect
+        outcome = outcomes.fetch(self._host, job_id, task, state, collect)
         self._ledger.close(job_id, outcome.kind, outcome.failure, outcome.origin)
-        if specs.task_of(job) == "install":
+        if task == InstallRequest.task:
             self._host.remember(None)
-        elif found := state["end"].get("machine"):
-            self._host.remember(found)
+        elif state.end and state.end.machine:
+            self._host.remember(state.end.machine)
         return outcome
 
 
-def _earlier_job(fingerprint: str) -> str | None:
+def _earlier_job(fingerprints: Sequence[str]) -> str | None:
     """Under `forge jobs collect`, the job that the closed command had started for this purpose."""
     current = invocation.current()
     if current is None or not current.earlier:
         return None
     for job_id, theirs in current.earlier.items():
-        if theirs == fingerprint and job_id not in current.claimed:
+        if theirs in fingerprints and job_id not in current.claimed:
             current.claimed.add(job_id)
             return job_id
     if (last := next(reversed(current.earlier))) not in current.claimed:

@@ -1,17 +1,18 @@
-"""What differs between the kinds of backend: how an agent is reached, and how a job starts and is found dead."""
+"""Define what differs between the kinds of backend: how the agent is reached, and how a job starts or is found dead."""
 
 import abc
-import base64
 import os
 import re
 import time
 from collections.abc import Sequence
-from typing import Any, ClassVar
+from dataclasses import replace
+from typing import ClassVar
 
 from forgekernel.errors import JobFailed, UsageError
 from forgekernel.submit.interface import Job
-from forgekernel.worker.protocol.findings import Json
-from forgekernel.worker.supervisor.folder import ending
+from forgekernel.worker.protocol.agent import AgentCalls, JobState
+from forgekernel.worker.protocol.jobs import End, JobSpec
+from forgekernel.worker.protocol.machine import Machine
 from forgekernel.worker.supervisor.redaction import Redactor
 from forgekernel.workspace import BackendConfig, Workspace
 
@@ -60,9 +61,10 @@ class Host(abc.ABC):
     def misconfigured(self, sentence: str) -> UsageError:
         return UsageError(f"The backend {self.name} in forge.toml: {sentence}")
 
+    @property
     @abc.abstractmethod
-    def call(self, name: str, /, **arguments: Any) -> Any:
-        """A method of the host's `Agent`. What fails there with an OSError does so here."""
+    def agent(self) -> AgentCalls:
+        """What fails on the host with an `OSError` does so here."""
 
     @abc.abstractmethod
     def ships(self, job: Job) -> bool:
@@ -81,59 +83,56 @@ class Host(abc.ABC):
         """Check what describing the machine does not."""
         self.require_own_keys()
 
-    def describe(self, packages: Sequence[str]) -> Json | None:
-        """The `machine`, or how asking for it failed. None if that takes a job."""
+    def describe(self, packages: Sequence[str]) -> Machine | End | None:
+        """The machine, or how asking for it failed. None if that takes a job."""
         cwd = str(self.workspace.root) if self.sees_workspace else None
-        answer: Json = self.call("describe", python=self.python, packages=list(packages), env=self.env, cwd=cwd)
-        return answer
+        return self.agent.describe(self.python, list(packages), self.env, cwd)
 
-    def remember(self, machine: Json | None) -> None:
-        """Told what a job found its machine to be, or None if a job has changed it."""
+    def remember(self, machine: Machine | None) -> None:
+        """Take note of what a job found its machine to be. None means that a job has changed it."""
         return None
 
-    def launch(self, specs: dict[str, Json]) -> None:
+    def launch(self, specs: dict[str, JobSpec]) -> None:
         for job, spec in specs.items():
-            self.call("launch", job=job, spec=spec)
+            self.agent.launch(job, spec)
 
-    def look(self, jobs: Sequence[str], wait_s: float = 0, letter: int | None = None) -> dict[str, Json]:
-        """Each job's state, changing nothing. One that has died has an `end` with the key `unrecorded`."""
-        states: dict[str, Json] = self.call("look", jobs=list(jobs), wait_s=wait_s, letter=letter)
-        for job, state in states.items():
-            if state["end"] and state["alive"] and not self.is_silent(job, state):
-                state["end"] = None  # it still holds its GPU
-            elif state["end"] is None and (not state["alive"] or self.is_silent(job, state)):
-                state["end"] = self.lost(state)
-        return states
+    def look(self, jobs: Sequence[str], wait_s: float = 0, reply: int | None = None) -> dict[str, JobState]:
+        """Return each job's state, and change nothing. A job that has died gets an `unrecorded` end."""
+        states = self.agent.look(list(jobs), wait_s, reply)
+        return {job: replace(state, end=self._end_of(job, state)) for job, state in states.items()}
 
-    def lost(self, state: Json) -> Json:
-        if state["cancelled"]:
-            end = ending("cancelled", "was cancelled")
-        elif self.call("is_full"):
-            end = ending("disk_full", "ran out of space")
-        else:
-            end = ending("lost", "was lost: its supervisor died or fell silent")
-        return end | {"unrecorded": True}
+    def _end_of(self, job: str, state: JobState) -> End | None:
+        if state.alive and not self.is_silent(job, state):
+            return None  # Even one that has written its end still holds its GPU.
+        return state.end or self.lost(state)
 
-    def is_silent(self, job: str, state: Json) -> bool:
+    def lost(self, state: JobState) -> End:
+        if state.cancelled:
+            return End("cancelled", "was cancelled", unrecorded=True)
+        if self.agent.is_full():
+            return End("disk_full", "ran out of space", unrecorded=True)
+        return End("lost", "was lost: its supervisor died or fell silent", unrecorded=True)
+
+    def is_silent(self, job: str, state: JobState) -> bool:
         """By this machine's clock alone, since the host's may differ."""
-        at, now = state["heartbeat"]["at"] if state["heartbeat"] else 0.0, time.monotonic()
+        at, now = state.heartbeat.at if state.heartbeat else 0.0, time.monotonic()
         if job not in self._beats or self._beats[job][0] != at:
             self._beats[job] = at, now
         return now - self._beats[job][1] > SILENCE_S
 
-    def settle(self, job: str, end: Json) -> None:
-        self.call("settle", job=job, end={key: end[key] for key in ending(None, None)})
+    def settle(self, job: str, end: End) -> None:
+        self.agent.settle(job, End(end.kind, end.failure))
 
     def cancel(self, jobs: Sequence[str]) -> None:
-        self.call("cancel", jobs=list(jobs))
+        self.agent.cancel(list(jobs))
 
     def read(self, job: str, name: str, start: int = 0, size_bytes: int = 1 << 62) -> bytes | None:
         """A negative start counts from the end, and is good for a few megabytes."""
         data = bytearray()
         while True:
             wanted = min(size_bytes - len(data), _CHUNK_BYTES)
-            if (piece := self.call("read", job=job, name=name, start=start + len(data), size_bytes=wanted)) is None:
+            if (chunk := self.agent.read(job, name, start + len(data), wanted)) is None:
                 return None
-            data += (chunk := base64.b64decode(piece))
+            data += chunk
             if len(chunk) < _CHUNK_BYTES:
                 return bytes(data)

@@ -1,25 +1,28 @@
-"""What every backend does."""
+"""Define what every backend does, and the jobs and outcomes that it deals in."""
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Protocol
 
-from forgekernel.worker.supervisor.folder import FailureKind
+from forgekernel.worker.protocol.gate import GateRequest, WatchReply
+from forgekernel.worker.protocol.jobs import FailureKind, Origin
+from forgekernel.worker.protocol.machine import Machine
+from forgekernel.worker.protocol.requests import Request
+from forgekernel.worker.supervisor.redaction import Redactor
 
+# The task of a job that runs a user's command.
+SHELL = "shell"
 # Told what a job is doing now.
 Progress = Callable[[str], None]
 
 
 @dataclass(frozen=True)
 class WorkerJob:
-    """A request for `forgekernel.worker`.
+    """A request for `forgekernel.worker`."""
 
-    At any depth of a request or a message, a key `file` or `*_file` holds the absolute path of a file on the client.
-    """
-
-    request: dict[str, Any]
+    request: Request[object]
     timeout_s: float
     # Files that the job leaves in its folder, by name, and where on the client each goes if the job ends well.
     collect: Mapping[str, Path] = field(default_factory=dict)
@@ -40,17 +43,6 @@ Job = WorkerJob | ShellJob
 
 
 @dataclass(frozen=True)
-class Origin:
-    """Where a job really ran."""
-
-    host: str
-    gpu_uuid: str | None
-    driver: str | None
-    # The most processes of others that were seen on the GPU at once.
-    foreign_processes: int = 0
-
-
-@dataclass(frozen=True)
 class Outcome:
     job_id: str
     # How the job failed, worded to follow "the job". What a failed job printed is no reading.
@@ -59,8 +51,8 @@ class Outcome:
     retryable: bool
     stdout: bytes
     stderr_tail: str
-    # The worker's result. None for a shell job.
-    result: dict[str, Any] | None
+    # A `Failure`, or the result that the job's request names. None for a shell job.
+    result: object
     kind: FailureKind | None = None
     # None if it never started.
     origin: Origin | None = None
@@ -75,32 +67,31 @@ class Outcome:
 
 
 class Conversation(Protocol):
-    """A job that stays, and exchanges `worker.letters` with its client."""
+    """A job that stays, and answers each request that its client sends."""
 
     job_id: str
-    # Known by the time of the first message.
+    # Known by the time of the first reply.
     origin: Origin | None
 
-    def send(self, message: dict[str, Any]) -> None:
+    def send(self, request: GateRequest) -> None:
         """The job finds the client's files as they are now."""
 
-    def receive(self, wait_s: float) -> dict[str, Any] | Outcome | None:
-        """The job's next message; how it ended, once it has; or None if neither came in time."""
+    def receive(self, wait_s: float) -> WatchReply | Outcome | None:
+        """The job's next reply; how it ended, once it has; or None if neither came in time."""
 
 
 class Backend(Protocol):
     name: str
     # Whether jobs wait in a scheduler's queue, so that it pays to send many at once.
     queues: bool
+    # Hides the values of the backend's `env`.
+    redactor: Redactor
 
     def validate(self) -> None:
         """Raise if a job could not be started. It takes no GPU and queues nothing."""
 
-    def known_machine(self, packages: Sequence[str]) -> dict[str, Any] | None:
-        """The answer to a probe, if it can be had without queueing a job. A remembered one has the key `seen`."""
-
-    def redact(self, data: Any) -> Any:
-        """JSON data without the values of the backend's `env` in its notes, logs and tracebacks."""
+    def known_machine(self, packages: Sequence[str]) -> Machine | None:
+        """The answer to a probe, if it can be had without queueing a job."""
 
     def run(self, job: Job, progress: Progress) -> Outcome:
         """Run the job to its end. None of its processes outlives the call, even if it is interrupted."""
@@ -114,4 +105,4 @@ class Backend(Protocol):
         """
 
     def converse(self, job: WorkerJob, progress: Progress) -> AbstractContextManager[Conversation]:
-        """Start a job that lasts until the context is left. It applies its timeout to each message itself."""
+        """Start a job that lasts until the context is left. It applies its timeout to each request itself."""

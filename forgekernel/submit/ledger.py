@@ -1,4 +1,4 @@
-"""The workspace's list of its jobs: one small file each, written before the job is sent."""
+"""Keep the workspace's list of its jobs: one small file for each, written before the job is sent."""
 
 import atexit
 import contextlib
@@ -16,10 +16,10 @@ from typing import IO
 import msgspec
 
 from forgekernel import invocation
-from forgekernel.submit.interface import Origin
 from forgekernel.util import config_files
 from forgekernel.worker.hardware import locks
-from forgekernel.worker.supervisor import folder as files
+from forgekernel.worker.protocol import codec
+from forgekernel.worker.protocol.jobs import Origin
 from forgekernel.workspace import STATE, Workspace
 
 TICKET_VERSION = 1
@@ -93,7 +93,7 @@ class Ledger:
             fingerprint=fingerprint,
             command=command,
         )
-        files.write(self.folder / f"{ticket.id}.json", msgspec.to_builtins(ticket))
+        codec.write(self.folder / f"{ticket.id}.json", msgspec.to_builtins(ticket))
         return ticket
 
     def close(self, job: str, kind: str | None, failure: str | None, origin: Origin | None = None) -> None:
@@ -101,10 +101,10 @@ class Ledger:
         if ticket := self.get(job):
             ticket = msgspec.structs.replace(ticket, ended=True, kind=kind, failure=failure, origin=origin)
             with contextlib.suppress(OSError):
-                files.write(self.folder / f"{job}.json", msgspec.to_builtins(ticket))
+                codec.write(self.folder / f"{job}.json", msgspec.to_builtins(ticket))
 
     def get(self, job: str) -> Ticket | None:
-        if not isinstance(data := files.read(file := self.folder / f"{job}.json"), dict):
+        if not isinstance(data := codec.read(object, file := self.folder / f"{job}.json"), dict):
             return None
         config_files.check_version(data, TICKET_VERSION, file)
         try:

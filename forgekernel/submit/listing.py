@@ -1,4 +1,4 @@
-"""Which of the client's files a job needs."""
+"""List the client's files that a job needs."""
 
 import os
 import re
@@ -8,6 +8,7 @@ from pathlib import Path
 
 from forgekernel.commits import CHECKOUTS
 from forgekernel.errors import UsageError
+from forgekernel.worker import atomic_write
 from forgekernel.workspace import STATE, Workspace, git_environment
 
 _NEVER = (STATE, "__pycache__", "forge.local.toml")
@@ -44,8 +45,7 @@ def _git_lists(workspace: Workspace, folder: Path, *flags: str) -> list[Path]:
         for name in ("objects", "refs"):
             (empty / name).mkdir(parents=True, exist_ok=True)
         if not (empty / "HEAD").exists():
-            (partial := empty / f"HEAD.{os.urandom(4).hex()}").write_text("ref: refs/heads/main\n")
-            partial.replace(empty / "HEAD")
+            atomic_write.write(empty / "HEAD", b"ref: refs/heads/main\n")
         place = [f"--git-dir={empty}", "--work-tree=."]
     done = _git(folder, *place, "ls-files", "-z", "--others", "--exclude-standard", *_EXCLUDES, *flags)
     if done.returncode:

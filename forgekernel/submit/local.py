@@ -1,8 +1,7 @@
-"""Jobs on this machine, in the workspace itself."""
+"""Run jobs on this machine, in the workspace itself."""
 
 import functools
 import os
-from typing import Any
 
 from forgekernel.submit import ledger
 from forgekernel.submit.host import Host
@@ -14,9 +13,6 @@ class LocalHost(Host):
     @functools.cached_property
     def agent(self) -> Agent:
         return Agent(ledger.top(self.workspace) / "host")
-
-    def call(self, name: str, /, **arguments: Any) -> Any:
-        return getattr(self.agent, name)(**arguments)
 
     @property
     def python(self) -> str | None:

@@ -1,26 +1,35 @@
 """Bring a host's copy of the client's files up to date, sending only the contents that it lacks."""
 
-import base64
 import contextlib
 import hashlib
 import os
 import time
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from pathlib import Path
+from typing import ClassVar
 
 from forgekernel.errors import JobFailed, UsageError
 from forgekernel.submit import listing
 from forgekernel.submit.host import Host
 from forgekernel.submit.interface import Progress
-from forgekernel.worker.agent.mirror import Manifest
-from forgekernel.worker.protocol.findings import Json
-from forgekernel.worker.supervisor import folder as files
+from forgekernel.worker.protocol import codec
+from forgekernel.worker.protocol.agent import Manifest, Piece
 
-_DIGESTS_VERSION = 1
 _CHUNK_BYTES = 1 << 22
 _TRIES = 3
 # A file that changed this recently could change again within one tick of its timestamp.
 _SETTLED_NS = 2 * 10**9
+
+
+# By path: the file's size, two times and inode, and then its digest.
+_Known = dict[str, tuple[int, int, int, int, str]]
+
+
+@dataclass(frozen=True)
+class _Digests:
+    schema_version: ClassVar[int] = 1
+    files: _Known
 
 
 class Shipper:
@@ -32,12 +41,15 @@ class Shipper:
         """Each job's tree, in which a client's file lies under its absolute path."""
         manifest, trees = self._manifest(named), {}
         for job in jobs:
-            for _ in range(_TRIES + 1):
-                answer = self._host.call("stage", client=self._client, job=job, manifest=manifest, alone=alone)
-                if "tree" in answer:
-                    trees[job] = answer["tree"]
+            for _ in range(_TRIES):
+                answer = self._host.agent.stage(self._client, job, manifest, alone)
+                if isinstance(answer, list):
+                    self._upload(job, manifest, answer, progress)
+                    answer = self._host.agent.stage(self._client, job, manifest, alone)
+                if isinstance(answer, str):
+                    trees[job] = answer
                     break
-                self._upload(job, manifest, answer["missing"], progress)
+                # A file changed on its way.
                 manifest = self._manifest(named)
             else:
                 raise JobFailed(
@@ -62,15 +74,15 @@ class Shipper:
             links = {path: str(path) for path in listing.ignored(self._workspace)}
             entries = {path: link for path, link in entries.items() if links.keys().isdisjoint(path.parents)} | links
         store = self._workspace.state_folder() / "digests.json"
-        stored = files.read(store) or {}
-        known = stored["files"] if stored.get("schema_version") == _DIGESTS_VERSION else {}
-        manifest, kept = {}, dict[str, list[object]]()
+        stored = codec.read(_Digests, store)
+        known = stored.files if stored else {}
+        manifest, kept = {}, _Known()
         for path, link in entries.items():
             with contextlib.suppress(FileNotFoundError):
                 manifest[str(path)[1:]] = ["link", link] if link else _file_entry(path, known, kept)
         if kept != known:
             with contextlib.suppress(OSError):
-                files.write(store, {"schema_version": _DIGESTS_VERSION, "files": kept})
+                codec.write(store, _Digests(kept))
         return manifest
 
     def _link(self, path: Path) -> str | None:
@@ -88,32 +100,33 @@ class Shipper:
         for digest in digests:
             for piece in _pieces(paths[digest], digest):
                 batch.append(piece)
-                if (size_bytes := size_bytes + len(piece["data"])) >= _CHUNK_BYTES:
-                    progress(f"sending {paths[digest].name} ({sent_bytes * 3 // 4 >> 20} MB so far)")
-                    self._host.call("put", job=job, pieces=batch)
+                if (size_bytes := size_bytes + len(piece.data)) >= _CHUNK_BYTES:
+                    progress(f"sending {paths[digest].name} ({sent_bytes >> 20} MB so far)")
+                    self._host.agent.put(job, batch)
                     batch, size_bytes, sent_bytes = [], 0, sent_bytes + size_bytes
-        self._host.call("put", job=job, pieces=batch)
+        self._host.agent.put(job, batch)
 
 
-def _file_entry(path: Path, known: Json, kept: Json) -> list[str]:
+def _file_entry(path: Path, known: _Known, kept: _Known) -> list[str]:
     stat = path.stat()
-    stamp = [stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns, stat.st_ino]
-    *then, digest = known.get(str(path), [""])
-    if then != stamp:
+    stamp = stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns, stat.st_ino
+    if (earlier := known.get(str(path))) and earlier[:4] == stamp:
+        digest = earlier[4]
+    else:
         try:
             with path.open("rb") as file:
                 digest = hashlib.file_digest(file, "sha256").hexdigest()
         except PermissionError:
             raise UsageError(f"Cannot read {path} to send it. Make it readable, or have git ignore it.") from None
     if time.time_ns() - stat.st_ctime_ns > _SETTLED_NS:
-        kept[str(path)] = [*stamp, digest]
+        kept[str(path)] = (*stamp, digest)
     return ["program" if stat.st_mode & 0o100 else "file", digest]
 
 
-def _pieces(path: Path, digest: str) -> Iterator[Json]:
+def _pieces(path: Path, digest: str) -> Iterator[Piece]:
     with contextlib.suppress(FileNotFoundError), path.open("rb") as file:
         last = False
         while not last:
             offset, data = file.tell(), file.read(_CHUNK_BYTES)
             last = len(data) < _CHUNK_BYTES
-            yield {"digest": digest, "offset": offset, "data": base64.b64encode(data).decode(), "last": last}
+            yield Piece(digest, offset, data, last)

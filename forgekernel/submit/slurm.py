@@ -1,12 +1,12 @@
-"""Jobs on a Slurm cluster, sent from a login node that shares a file system with the compute nodes."""
+"""Run jobs on a Slurm cluster, from a login node that shares a file system with the compute nodes."""
 
 import contextlib
 import functools
 import re
 import time
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from forgekernel.submit import ledger, specs
 from forgekernel.submit.host import Host
@@ -14,11 +14,14 @@ from forgekernel.submit.interface import Job
 from forgekernel.submit.slurm_machine import Memory
 from forgekernel.submit.slurm_queue import FORGOTTEN, Queue, slurm
 from forgekernel.worker.agent.calls import Agent
-from forgekernel.worker.protocol.findings import Json
+from forgekernel.worker.protocol import codec
+from forgekernel.worker.protocol.agent import JobState
+from forgekernel.worker.protocol.jobs import End, FailureKind, JobSpec, Queued
+from forgekernel.worker.protocol.machine import Machine
 from forgekernel.worker.supervisor import folder as files
-from forgekernel.workspace import expanded
+from forgekernel.workspace import BackendConfig, Workspace, expanded
 
-_ENDED_BY_SLURM: dict[str, tuple[files.FailureKind, str]] = {
+_ENDED_BY_SLURM: dict[str, tuple[FailureKind, str]] = {
     "CANCELLED": ("cancelled", "was cancelled in Slurm"),
     "PREEMPTED": ("preempted", "was preempted"),
     "NODE_FAIL": ("node_failed", "lost its node"),
@@ -40,8 +43,8 @@ class SlurmHost(Host):
     keys = ("partition", "gpus", "constraint", "account", "minutes", "setup", "workdir")
     queues = True
 
-    def __init__(self, *arguments: Any) -> None:
-        super().__init__(*arguments)
+    def __init__(self, name: str, config: BackendConfig, workspace: Workspace) -> None:
+        super().__init__(name, config, workspace)
         self._queue, self._memory = Queue(), Memory(self)
         self._exited: dict[str, float] = {}
 
@@ -49,9 +52,6 @@ class SlurmHost(Host):
     def agent(self) -> Agent:
         workdir = self.config.workdir
         return Agent(Path.home() / expanded(workdir) if workdir else ledger.top(self.workspace) / "host")
-
-    def call(self, name: str, /, **arguments: Any) -> Any:
-        return getattr(self.agent, name)(**arguments)
 
     @property
     def sees_workspace(self) -> bool:
@@ -79,13 +79,13 @@ class SlurmHost(Host):
 
         slurm_batch.test_only(self)
 
-    def describe(self, packages: Sequence[str]) -> Json | None:
-        return {"machine": machine} if (machine := self._memory.recall(packages)) else None
+    def describe(self, packages: Sequence[str]) -> Machine | None:
+        return self._memory.recall(packages)
 
-    def remember(self, machine: Json | None) -> None:
+    def remember(self, machine: Machine | None) -> None:
         self._memory.keep(machine)
 
-    def launch(self, specs: dict[str, Json]) -> None:
+    def launch(self, specs: dict[str, JobSpec]) -> None:
         # Imported late, because submitit is slow to import and most commands have no use for it.
         from forgekernel.submit import slurm_batch
 
@@ -95,62 +95,63 @@ class SlurmHost(Host):
         for start in range(0, len(folders), slurm_batch.LARGEST_ARRAY):
             array = dict(folders[start : start + slurm_batch.LARGEST_ARRAY])
             for folder, slurm_id in zip(array, slurm_batch.submit(self, array), strict=True):
-                files.write(folder / files.QUEUED, {"schema_version": files.FOLDER_VERSION, "slurm_id": slurm_id})
+                codec.write(folder / files.QUEUED, Queued(slurm_id))
 
     def _slurm_ids(self, jobs: Sequence[str]) -> dict[str, str]:
-        found = {job: files.read(self.agent.folder(job) / files.QUEUED) for job in jobs}
-        return {job: queued["slurm_id"] for job, queued in found.items() if queued}
+        found = {job: codec.read(Queued, self.agent.folder(job) / files.QUEUED) for job in jobs}
+        return {job: queued.slurm_id for job, queued in found.items() if queued}
 
-    def look(self, jobs: Sequence[str], wait_s: float = 0, letter: int | None = None) -> dict[str, Json]:
-        time.sleep(wait_s if letter is None else min(wait_s, 0.03))
-        states = self.agent.look(list(jobs), 0, letter)
+    def look(self, jobs: Sequence[str], wait_s: float = 0, reply: int | None = None) -> dict[str, JobState]:
+        time.sleep(wait_s if reply is None else min(wait_s, 0.03))
+        states = self.agent.look(list(jobs), 0, reply)
         ids = self._slurm_ids(jobs)
-        open_jobs = [
-            job for job, each in states.items() if not (each["settled"] or _is_certain(each["end"])) or not each["end"]
-        ]
-        hurry = any(states[job]["end"] for job in open_jobs)
+        open_jobs = [job for job, each in states.items() if not (each.settled or _is_certain(each.end)) or not each.end]
+        hurry = any(states[job].end for job in open_jobs)
         queue = self._queue.states([ids[job] for job in open_jobs if job in ids], hurry=hurry)
         # Read again, because a job may have ended well while Slurm was being asked.
-        states |= self.agent.look([job for job in open_jobs if not states[job]["letter"]], 0, letter)
+        states |= self.agent.look([job for job in open_jobs if not states[job].reply], 0, reply)
         for job in open_jobs:
-            if not _is_certain((state := states[job])["end"]) and not state["settled"]:
-                state["end"] = self._judge(job, state, *queue[ids[job]]) if job in ids else self._unnamed(job, state)
-        return {job: state | {"slurm_id": ids.get(job)} for job, state in states.items()}
+            if _is_certain((state := states[job]).end) or state.settled:
+                continue
+            if job in ids:
+                end = self._end_by_slurm(job, state, *queue[ids[job]])
+                states[job] = replace(state, end=end, queue=None if end else _waiting_text(*queue[ids[job]]))
+            else:
+                states[job] = replace(state, end=self._unnamed(job, state))
+        return {job: replace(state, slurm_id=ids.get(job)) for job, state in states.items()}
 
-    def _unnamed(self, job: str, state: Json) -> Json | None:
+    def _unnamed(self, job: str, state: JobState) -> End | None:
         """For a job whose client died around its submission."""
-        running = state["heartbeat"] and not self.is_silent(job, state)
-        end: Json | None = state["end"] or (None if running else self.lost(state))
-        return end
+        running = state.heartbeat and not self.is_silent(job, state)
+        return state.end or (None if running else self.lost(state))
 
-    def _judge(self, job: str, state: Json, word: str, reason: str) -> Json | None:
-        own: Json | None = state["end"]
+    def _end_by_slurm(self, job: str, state: JobState, word: str, reason: str) -> End | None:
+        own = state.end
         if word in _ENDED_BY_SLURM:
-            end = files.ending(*_ENDED_BY_SLURM["CANCELLED" if state["cancelled"] else word])
+            end = End(*_ENDED_BY_SLURM["CANCELLED" if state.cancelled else word])
         elif word == "PENDING" and _HOPELESS.fullmatch(reason) and "," not in (self.config.partition or ""):
-            end = files.ending("misconfigured", f"can never start ({reason}). Check `minutes`, `gpus` and `account`")
+            end = End("misconfigured", f"can never start ({reason}). Check `minutes`, `gpus` and `account`")
         elif word not in _SHOWING_S:
             if word != "RUNNING":
-                state["queue"] = f"{word.lower()} in Slurm" + (f" ({reason})" if reason not in ("", "None") else "")
                 self._beats.pop(job, None)
-            return self.lost(state) if state["heartbeat"] and self.is_silent(job, state) else None
-        elif word == FORGOTTEN and (own["kind"] == "lost" if own else state["heartbeat"] is None):
+            return self.lost(state) if state.heartbeat and self.is_silent(job, state) else None
+        elif word == FORGOTTEN and (own.kind == "lost" if own else state.heartbeat is None):
             # It may have been cancelled, and then it must not be sent again.
-            end = files.ending("cancelled", "was ended by Slurm, which no longer says why")
+            end = End("cancelled", "was ended by Slurm, which no longer says why")
         elif own or time.monotonic() - self._exited.setdefault(job, time.monotonic()) < _SHOWING_S[word]:
             return own
-        elif state["heartbeat"] or state["cancelled"] or self.agent.is_full():
+        elif state.heartbeat or state.cancelled or self.agent.is_full():
             return self.lost(state)
         elif (self.agent.folder(job) / files.OWN_LOG).exists():
-            end = files.ending("misconfigured", "failed before forge's worker started. Check `setup` and `python`")
+            end = End("misconfigured", "failed before forge's worker started. Check `setup` and `python`")
         else:
             remedy = "Name a folder that the nodes share in `workdir`"
-            end = files.ending("misconfigured", f"left no trace in {self.agent.root}. {remedy}")
-        return (own or {}) | end | {"unrecorded": True}
+            end = End("misconfigured", f"left no trace in {self.agent.root}. {remedy}")
+        return replace(own or end, kind=end.kind, failure=end.failure, unrecorded=True)
 
-    def settle(self, job: str, end: Json) -> None:
+    def settle(self, job: str, end: End) -> None:
         super().settle(job, end)
-        if end["kind"] in ("misconfigured", "lost", "disk_full") and (ids := self._slurm_ids([job])):
+        if end.kind in ("misconfigured", "lost", "disk_full") and (ids := self._slurm_ids([job])):
             slurm("scancel", *ids.values())
 
     def cancel(self, jobs: Sequence[str]) -> None:
@@ -160,12 +161,18 @@ class SlurmHost(Host):
             slurm("scancel", *ids.values())
         deadline = time.monotonic() + _STOP_S
         while time.monotonic() < deadline:
-            if not any(each["heartbeat"] and not each["end"] for each in self.agent.look(list(jobs)).values()):
+            if not any(each.heartbeat and not each.end for each in self.agent.look(list(jobs)).values()):
                 break
             time.sleep(0.05)
         with contextlib.suppress(OSError):
             self.agent.cancel(list(jobs))
 
 
-def _is_certain(end: Json | None) -> bool:
-    return end is not None and end["kind"] not in _DOUBTFUL
+def _waiting_text(word: str, reason: str) -> str | None:
+    if word == "RUNNING" or word in _SHOWING_S:
+        return None
+    return f"{word.lower()} in Slurm" + (f" ({reason})" if reason not in ("", "None") else "")
+
+
+def _is_certain(end: End | None) -> bool:
+    return end is not None and end.kind not in _DOUBTFUL

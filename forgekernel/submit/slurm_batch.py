@@ -8,7 +8,6 @@ import shlex
 import sys
 import tempfile
 from pathlib import Path
-from typing import Any
 
 from submitit import SlurmExecutor
 from submitit.core.utils import FailedJobError, FailedSubmissionError
@@ -17,7 +16,7 @@ from forgekernel.errors import JobFailed
 from forgekernel.submit.host import Host
 from forgekernel.submit.slurm_queue import slurm
 from forgekernel.worker import BOOT
-from forgekernel.worker.protocol.findings import Json
+from forgekernel.worker.protocol.jobs import JobSpec
 from forgekernel.worker.supervisor.folder import OWN_LOG
 
 # Slurm's default MaxArraySize is 1001.
@@ -34,7 +33,7 @@ class _Executor(SlurmExecutor):
         return f'exec {self.python} {shlex.quote(BOOT)} supervisor.main "$forge_job"'
 
 
-def resources(host: Host) -> dict[str, Any]:
+def resources(host: Host) -> dict[str, str]:
     config = host.config
     gpus = config.gpus
     if gpus is None:
@@ -55,7 +54,7 @@ def test_only(host: Host) -> None:
         raise _not_accepted(host, done.stderr)
 
 
-def submit(host: Host, specs: dict[Path, Json]) -> list[str]:
+def submit(host: Host, specs: dict[Path, JobSpec]) -> list[str]:
     """Slurm's id for each folder."""
     config = host.config
     python = os.path.expanduser(config.python or sys.executable)  # noqa: PTH111
@@ -81,9 +80,10 @@ def submit(host: Host, specs: dict[Path, Json]) -> list[str]:
             raise _not_accepted(host, str(error)) from None
 
 
-def _minutes(spec: Json) -> int:
-    minutes: int = math.ceil(spec["timeout_s"] * max(1, len(spec["commands"])) / 60) + _SPARE_MINUTES
-    return minutes if spec["lease_s"] is None else max(minutes, _STAYING_MINUTES)
+def _minutes(spec: JobSpec) -> int:
+    stages = spec.request.stages if spec.request else len(spec.commands)
+    minutes = math.ceil(spec.timeout_s * max(1, stages) / 60) + _SPARE_MINUTES
+    return minutes if spec.lease_s is None else max(minutes, _STAYING_MINUTES)
 
 
 def _preamble(host: Host, folders: list[Path]) -> list[str]:

@@ -1,4 +1,4 @@
-"""What a cluster's nodes were like when a job last looked, so that a command need not queue to find out.
+"""Remember what a cluster's nodes were like when a job last looked, so that a command need not queue for it.
 
 It is only a guess at which baselines apply. Each job that measures compares its node with it before it starts.
 """
@@ -9,18 +9,24 @@ import hashlib
 import os
 import sys
 from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import ClassVar
 
 import msgspec
 
 from forgekernel.submit import ledger
 from forgekernel.submit.host import Host
-from forgekernel.worker.protocol.findings import Json
-from forgekernel.worker.supervisor import folder as files
-from forgekernel.worker.supervisor.machine import identity
+from forgekernel.worker.protocol import codec
+from forgekernel.worker.protocol.machine import Machine
 
-MEMORY_VERSION = 1
 _GOOD_FOR = datetime.timedelta(days=1)
+
+
+@dataclass(frozen=True)
+class _Stored:
+    schema_version: ClassVar[int] = 1
+    machine: Machine
 
 
 class Memory:
@@ -35,28 +41,27 @@ class Memory:
         digest = hashlib.sha256(repr(msgspec.to_builtins(facts)).encode(errors="replace")).hexdigest()[:12]
         return ledger.top(host.workspace) / "machines" / f"{digest}.json"
 
-    def _stored(self) -> Json | None:
-        stored = files.read(self._file)
-        if stored is None or stored.get("schema_version") != MEMORY_VERSION:
+    def _stored(self) -> Machine | None:
+        stored = codec.read(_Stored, self._file)
+        if stored is None or stored.machine.seen is None:
             return None
-        age = datetime.datetime.now(datetime.UTC) - datetime.datetime.fromisoformat(stored["machine"]["seen"])
-        return stored["machine"] if age < _GOOD_FOR else None
+        age = datetime.datetime.now(datetime.UTC) - datetime.datetime.fromisoformat(stored.machine.seen)
+        return stored.machine if age < _GOOD_FOR else None
 
-    def recall(self, packages: Sequence[str]) -> Json | None:
+    def recall(self, packages: Sequence[str]) -> Machine | None:
         machine = self._stored()
-        if machine is None or not machine["packages"].keys() >= set(packages):
+        if machine is None or not machine.packages.keys() >= set(packages):
             return None
-        return machine | {"packages": {name: machine["packages"][name] for name in packages}}
+        return replace(machine, packages={name: machine.packages[name] for name in packages})
 
-    def keep(self, machine: Json | None) -> None:
+    def keep(self, machine: Machine | None) -> None:
         with contextlib.suppress(OSError):
             if machine is None:
                 self._file.unlink(missing_ok=True)
                 return
-            before, bare = self._stored(), dict[str, Json](packages={})
-            same = before and identity(before | bare, on_gpu=True) == identity(machine | bare, on_gpu=True)
-            packages = (before["packages"] if before and same else {}) | machine["packages"]
+            before, packages = self._stored(), machine.packages
+            if before and replace(before, packages=packages).identity(on_gpu=True) == machine.identity(on_gpu=True):
+                packages = before.packages | packages
             seen = datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds")
             self._file.parent.mkdir(parents=True, exist_ok=True)
-            kept = machine | {"packages": packages, "seen": seen}
-            files.write(self._file, {"schema_version": MEMORY_VERSION, "machine": kept})
+            codec.write(self._file, _Stored(replace(machine, packages=packages, seen=seen)))

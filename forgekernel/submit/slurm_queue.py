@@ -1,4 +1,4 @@
-"""What Slurm says of jobs. squeue remembers an ended job for a few minutes, and sacct, if the cluster has it, after."""
+"""Ask Slurm about jobs. squeue remembers an ended job for a few minutes, and sacct, where there is one, for longer."""
 
 import os
 import subprocess

@@ -1,15 +1,17 @@
-"""Jobs on a host that is reached with the system's OpenSSH."""
+"""Run jobs on a host that is reached with the system's OpenSSH."""
 
 import contextlib
 import functools
 import threading
 import time
 from collections.abc import Sequence
-from typing import Any
 
 from forgekernel.submit.host import Disconnected, Host
 from forgekernel.submit.interface import Job
 from forgekernel.submit.ssh_link import Broken, Link, SshCommand
+from forgekernel.worker.protocol import rpc
+from forgekernel.worker.protocol.agent import AgentCalls
+from forgekernel.workspace import BackendConfig, Workspace
 
 # How long a connection that has worked is tried again. The job runs on meanwhile.
 RECONNECT_S = 60.0
@@ -23,8 +25,8 @@ class SshHost(Host):
     _link: Link | None = None
     _patience_s = _FIRST_CONNECT_S
 
-    def __init__(self, *arguments: Any) -> None:
-        super().__init__(*arguments)
+    def __init__(self, name: str, config: BackendConfig, workspace: Workspace) -> None:
+        super().__init__(name, config, workspace)
         self._turn = threading.RLock()
 
     @functools.cached_property
@@ -43,12 +45,16 @@ class SshHost(Host):
         if not self.config.host or self.config.host.startswith("-"):
             raise self.misconfigured('give it `host = "NAME"`, as you would name the host to ssh.')
 
-    def call(self, name: str, /, **arguments: Any) -> Any:
+    @property
+    def agent(self) -> AgentCalls:
+        return rpc.proxy(AgentCalls, self._call)
+
+    def _call(self, call: rpc.Call) -> object:
         with self._turn:
             since, pause_s = None, 0.0
             while True:
                 try:
-                    return self._call_once(name, arguments)
+                    return self._call_once(call)
                 except Broken as broken:
                     since = since or time.monotonic()
                     if time.monotonic() - since >= self._patience_s:
@@ -57,21 +63,21 @@ class SshHost(Host):
                 time.sleep(pause_s)
                 pause_s = min(2 * pause_s + 0.1, 3.0)
 
-    def _call_once(self, name: str, arguments: dict[str, Any]) -> Any:
-        # A link on which a call broke off is out of step, so it is put back only once the answer is in.
+    def _call_once(self, call: rpc.Call) -> object:
+        # A link on which a call broke off is out of step, so it is put back only once the reply is in.
         link, self._link = self._link or Link(self, self._command), None
         if self._patience_s == _FIRST_CONNECT_S:
             self._patience_s = RECONNECT_S
         try:
-            answer = link.ask(name, arguments)
+            reply = link.ask(call)
         except BaseException:
             link.close()
             raise
         self._link = link
-        if "error" in answer:
-            number, text, path = answer["error"]
+        if reply.error:
+            number, text, path = reply.error
             raise OSError(number, text, f"{self.config.host}:{path}")
-        return answer["value"]
+        return reply.value
 
     def cancel(self, jobs: Sequence[str]) -> None:
         with self._turn, contextlib.ExitStack() as stack:

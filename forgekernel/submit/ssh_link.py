@@ -1,4 +1,4 @@
-"""One ssh session, with an agent at its other end."""
+"""Hold one ssh session, with an agent at its other end."""
 
 import base64
 import contextlib
@@ -18,8 +18,9 @@ from typing import IO
 from forgekernel import worker
 from forgekernel.errors import UsageError
 from forgekernel.submit.host import Host
-from forgekernel.worker.hardware.nvml import SPARE
-from forgekernel.worker.protocol.findings import Json
+from forgekernel.worker.hardware.nvml import VENDORED
+from forgekernel.worker.protocol import codec, rpc
+from forgekernel.worker.protocol.agent import AgentReply
 
 _WORKER = Path(worker.__file__).parent
 _DEFAULT_WORKDIR = ".cache/forge"
@@ -87,7 +88,7 @@ def _bundle() -> tuple[str, bytes]:
     """The worker's digest and its files."""
     paths = {str(file.relative_to(_WORKER)): file for file in sorted(_WORKER.rglob("*.py"))}
     if (nvml := importlib.util.find_spec("pynvml")) and nvml.origin and nvml.origin.endswith("pynvml.py"):
-        paths[f"{SPARE}/pynvml.py"] = Path(nvml.origin)
+        paths[f"{VENDORED}/pynvml.py"] = Path(nvml.origin)
     sources = json.dumps({name: base64.b64encode(file.read_bytes()).decode() for name, file in paths.items()}).encode()
     return hashlib.sha256(sources).hexdigest()[:16], sources
 
@@ -138,12 +139,11 @@ class Link:
             raise host.misconfigured(f"its Python did not start: {last_words} Name one with torch in `python`.")
         raise Broken(last_words)
 
-    def ask(self, name: str, arguments: Json) -> Json:
-        self._write(json.dumps({"name": name, "arguments": arguments}).encode())
+    def ask(self, call: rpc.Call) -> AgentReply:
+        self._write(codec.dumps(call))
         if not (line := self._read()).endswith(b"\n"):
             raise Broken(self._last_words())
-        answer: Json = json.loads(line)
-        return answer
+        return codec.loads(AgentReply, line)
 
     def _write(self, line: bytes) -> None:
         assert self._process.stdin is not None

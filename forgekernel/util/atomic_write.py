@@ -1,24 +1,14 @@
-"""Write a file whole or not at all."""
+"""Store a record or a report atomically and durably, and word a failure for the user."""
 
-import contextlib
-import os
 from pathlib import Path
 
 from forgekernel.errors import UsageError
+from forgekernel.worker import atomic_write
 
 
 def write_file(path: Path, content: bytes, remedy: str = "Make it a writable place with room.") -> None:
-    """A writer that is killed leaves a partial file whose name starts with a dot, and readers ignore those."""
-    partial = path.with_name(f".forge-{os.urandom(4).hex()}.part")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        with partial.open("xb") as file:
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
+        atomic_write.write(path, content, durable=True)
     except OSError as error:
         raise UsageError(f"Cannot write {path}: {error.strerror}. {remedy}") from None
-    finally:
-        with contextlib.suppress(OSError):
-            partial.unlink()

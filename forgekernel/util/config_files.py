@@ -1,7 +1,6 @@
 """Read the files that people type: any usual encoding, every mistake named, and a suggestion for a misspelt key."""
 
 import ast
-import codecs
 import difflib
 import json
 import math
@@ -15,18 +14,13 @@ import msgspec
 import msgspec.inspect
 
 from forgekernel.errors import UsageError
+from forgekernel.util.text import open_text
 
 T = TypeVar("T")
 
 _MAX_BYTES = 1 << 26
 _MAX_NESTING = 200
 _SURROGATE = re.compile("[\ud800-\udfff]")
-WIDE_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
 
 
 def listed(names: Sequence[str]) -> Sequence[str]:
@@ -51,12 +45,7 @@ def _text(path: Path) -> str:
         raise UsageError(f"Cannot read {path}: {error.strerror}.") from None
     if len(data) > _MAX_BYTES:
         raise UsageError(f"{path} is over the limit of {_MAX_BYTES >> 20} MB. Is it the right file?")
-    encoding = next((name for mark, name in WIDE_MARKS if data.startswith(mark)), "utf-8-sig")
-    try:
-        text = data.decode(encoding)
-    except UnicodeDecodeError:
-        text = data.decode("cp1252", errors="replace")
-    return text.replace("\r\n", "\n").replace("\r", "\n")
+    return open_text(data).read()
 
 
 def read_toml(path: Path) -> dict[str, Any]:

@@ -1,8 +1,11 @@
-"""What a job is doing now, for its supervisor's heartbeat."""
+"""Report what a job is doing now, for its supervisor's heartbeat."""
 
 from pathlib import Path
 
+from . import atomic_write
+
+PROGRESS = "progress.txt"
+
 
 def report_progress(folder: Path, stage: str) -> None:
-    (folder / "progress.part").write_text(stage, encoding="utf-8")
-    (folder / "progress.part").replace(folder / "progress.txt")
+    atomic_write.write(folder / PROGRESS, stage.encode())

@@ -5,7 +5,6 @@ import json
 import statistics
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
-from typing import Any
 
 import torch
 from torch.utils._pytree import tree_leaves
@@ -51,9 +50,9 @@ def _kind_of(device: str | torch.device | None) -> str | None:
 
 
 def time_step(
-    step: Callable[..., Any],
+    step: Callable[..., object],
     *,
-    setup: Callable[[], tuple[Any, ...]] = tuple,
+    setup: Callable[[], tuple[object, ...]] = tuple,
     device: str | torch.device | None = None,
     steps: int = 10,
     flops: float | None = None,
@@ -75,7 +74,7 @@ def time_step(
         step(*arguments)
         del arguments
 
-    def prepare() -> list[Step]:
+    def prepare() -> list[Step[object]]:
         return [functools.partial(step, *setup()) for _ in range(steps)]
 
     on_gpu = torch.cuda.is_initialized() if device is None else device == "cuda"
@@ -115,7 +114,7 @@ def time_step(
     return timing
 
 
-def _discard(result: Any) -> None:
+def _discard(result: object) -> None:
     """There is no oracle to keep it for."""
 
 
@@ -123,11 +122,11 @@ def _tflops(flops: float | None, time_ms: float | None) -> float | None:
     return flops / time_ms / 1e9 if flops and time_ms else None
 
 
-def _tensors(tree: Any) -> list[torch.Tensor]:
+def _tensors(tree: object) -> list[torch.Tensor]:
     return [leaf.detach() for leaf in tree_leaves(tree) if isinstance(leaf, torch.Tensor)]
 
 
-def _graph_ms(gpu: Gpu, step: Callable[..., Any], setup: Callable[[], tuple[Any, ...]], launches: int) -> float:
+def _graph_ms(gpu: Gpu, step: Callable[..., object], setup: Callable[[], tuple[object, ...]], launches: int) -> float:
     graph.refuse_host_sync(functools.partial(step, *setup()))
     arguments = setup()
     saved = [(tensor, tensor.clone()) for tensor in _tensors(arguments)]

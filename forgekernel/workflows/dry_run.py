@@ -1,4 +1,4 @@
-"""`--dry-run`: the card, the candidate and the backend checked, and the time estimated, with no GPU taken."""
+"""Carry out `--dry-run`: check the card, the candidate and the backend, and estimate the time, without a GPU."""
 
 import math
 import time
@@ -7,20 +7,18 @@ from pathlib import Path
 from typing import Any
 
 from forgekernel import durations
-from forgekernel.cards import Implementation, Workload, preflight
+from forgekernel.cards import Workload, find_implementation, preflight
 from forgekernel.commits import Repository
 from forgekernel.durations import Work
-from forgekernel.errors import RefusedError
+from forgekernel.errors import RefusedError, UsageError
 from forgekernel.util.limits import BASELINE_RUNS
 from forgekernel.workflows.baseline import runs
 from forgekernel.workflows.common import lookup, scripts
 from forgekernel.workflows.common.context import Context, Options, require_positive
-from forgekernel.workflows.gate import bisect as bisecting
-from forgekernel.workflows.gate import profile as profiling
-from forgekernel.workflows.gate import script_gate
-from forgekernel.workflows.gate import versions as rivals
-from forgekernel.workflows.gate import watch as watching
-from forgekernel.workflows.gate.plan import require_regimes, require_sustained
+from forgekernel.workflows.gate import bisect, compare, profile, script_gate, versions, watch
+from forgekernel.workflows.gate.engine import comparison_kind
+from forgekernel.workflows.gate.plan import plan_check, require_regimes
+from forgekernel.workflows.gate.targets import require_sustained
 
 # A kind of job, its workloads, and how often it runs: at least, and at most.
 _Jobs = list[tuple[str, Sequence[Workload], int, int]]
@@ -56,15 +54,24 @@ def _plan_card(context: Context, verb: str, flags: dict[str, Any], planned: dict
     card, names = context.card, flags["workloads"]
     card.checked_phase(flags.get("phase") or card.phase)
     card.require_workloads(names)
-    watching.require_attempts(flags.get("attempts"))
+    watch.require_attempts(flags.get("attempts"))
     if flags.get("against") is not None or flags.get("against_python") is not None:
-        rivals.require_live(frozen=flags["frozen"])
+        versions.require_live(frozen=flags["frozen"])
     every = [card.workloads[name] for name in names or card.workloads]
     preflight.check_card(card, [*every, *card.checks_for(every)])
-    if flags.get("file") is None:
+    if verb == "compare":
+        files = compare.candidates_at(flags["files"], flags["references"], no_refs=flags["no_refs"])
+        planned["candidates"] = [each.name for each in files]
+        planned["references"] = [] if flags["no_refs"] else list(card.select_references(flags["references"]))
+        for each in files:
+            try:
+                preflight.check_implementation(card, each.implementation)
+            except UsageError as error:
+                notes.append(f"{each.name} would be listed as an error. {error}")
+    elif flags.get("file") is None:
         planned["references"] = list(card.select_references(flags.get("references", ())))
     else:
-        implementation = Implementation.at(flags["file"], Path.cwd())
+        implementation = find_implementation(flags["file"], Path.cwd())
         planned["candidate"] = f"{implementation.file}:{implementation.function}"
         imports = preflight.check_implementation(card, implementation)
         notes += [
@@ -74,15 +81,15 @@ def _plan_card(context: Context, verb: str, flags: dict[str, Any], planned: dict
             repository = Repository(Path(implementation.file))
             repository.require_file(repository.commit(flags["against"]))
         if flags.get("against_python") is not None:
-            rivals.checked_python(context, flags["against_python"])
+            versions.checked_python(context, flags["against_python"])
     if not context.knows_machine:
         planned |= {"hardware": None, "workloads": list(names) or None, "checks": None}
         planned["note"] = "No job has looked at this cluster's nodes yet."
         return []
     selected = context.workloads(names)
-    require_regimes([flags.get("regime", "burst")], selected)
+    require_regimes([flags.get("regime", "burst")], selected[0].device)
     if verb == "profile" and flags["file"] is not None:
-        profiling.require_gpu(selected)
+        profile.require_gpu(selected)
     context.cache_file(selected[0].device)
     planned["hardware"] = context.environment(selected[0].device).hardware
     planned |= {
@@ -95,13 +102,20 @@ def _plan_card(context: Context, verb: str, flags: dict[str, Any], planned: dict
 def _jobs(context: Context, verb: str, flags: dict[str, Any], selected: list[Workload], notes: list[str]) -> _Jobs:
     on_gpu, gate = selected[0].device == "cuda", "sustained" if flags.get("regime") == "sustained" else "gate"
 
-    def profile(workloads: Sequence[Workload]) -> _Jobs:
+    def profiling(workloads: Sequence[Workload]) -> _Jobs:
         return [("profile", workloads, 1, 1)] if on_gpu and not flags.get("no_ncu") else []
 
     if verb == "check":
         return [("check", selected, 1, 1)]
+    if verb == "compare":
+        count = len(flags["files"])
+        if not flags["no_refs"]:
+            count += len(
+                compare.with_references(plan_check(context, [], selected, None, None), flags["references"])[0].sides
+            )
+        return [(comparison_kind(count), selected, 1, 1)]
     if verb == "bisect":
-        _, repository, good, bad = bisecting.commits_of(flags["file"], flags["good"], flags["bad"])
+        _, repository, good, bad = bisect.commits_of(flags["file"], flags["good"], flags["bad"])
         count = len(repository.suspects(bad, [good]))
         return [
             (gate, selected, 1, 1),
@@ -114,24 +128,24 @@ def _jobs(context: Context, verb: str, flags: dict[str, Any], selected: list[Wor
         own = [entry for entry in found if lookup.is_own(context, entry, flags["role"] or "library")]
         if len(lookup.targets(own, selected)) == len(selected) and not flags["force"]:
             notes.append("This machine has this baseline already, so without --force the command is refused.")
-        return [("measure", selected, flags["repeat"], flags["repeat"]), *profile(selected)]
+        return [("measure", selected, flags["repeat"], flags["repeat"]), *profiling(selected)]
     jobs: _Jobs = []
     if lacking := [each for each in selected if each.name not in lookup.targets(found, selected)]:
         measures = flags["file"] is not None and not flags.get("frozen")
         outcome = "one is measured first" if measures else "the command is refused"
         notes.append(f"This machine has no baseline for {', '.join(each.name for each in lacking)}, so {outcome}.")
-        jobs = [("measure", lacking, BASELINE_RUNS, BASELINE_RUNS), *profile(lacking)] if measures else []
+        jobs = [("measure", lacking, BASELINE_RUNS, BASELINE_RUNS), *profiling(lacking)] if measures else []
     elif flags.get("frozen") and gate == "sustained":
         baselines = {name: entry.baseline for name, entry in lookup.targets(found, selected).items()}
         require_sustained(context, baselines, flags.get("phase") or context.card.phase)
     if verb == "profile":
-        return [*jobs, ("check", selected, 1, 1), *profile(selected)] if flags["file"] is not None else []
+        return [*jobs, ("check", selected, 1, 1), *profiling(selected)] if flags["file"] is not None else []
     if verb == "watch":
         notes.append("The estimate is a gate's, and stands for the start of the watch and its first attempt.")
     return [
         *jobs,
         (gate, selected, 1, 1),
-        *(profile(selected) if verb == "gate" and context.card.file.gate.ncu else []),
+        *(profiling(selected) if verb == "gate" and context.card.file.gate.ncu else []),
     ]
 
 

@@ -15,7 +15,7 @@ _NAME = re.compile(r"[A-Za-z][A-Za-z0-9_-]{0,63}")
 # `forge NAME` would be read as the command, so an operator of that name could never be reached.
 COMMAND_NAMES = frozenset(
     {"list", "new", "doctor", "warmup", "nightly", "report", "jobs"}
-    | {"baseline", "check", "gate", "watch", "profile", "history", "accept", "bisect"}
+    | {"baseline", "check", "gate", "compare", "watch", "profile", "history", "accept", "bisect"}
 )
 
 

@@ -29,7 +29,7 @@ def test_a_clusters_machine_is_recalled_until_it_is_old(workspace, monkeypatch):
     shutil.copy(FORMATS / "slurm-machine-1.json", memory._file)
     assert memory.recall([]) is None
     monkeypatch.setattr(slurm_machine, "_GOOD_FOR", datetime.timedelta.max)
-    assert (memory.recall(["fla"])["packages"], memory.recall(["unseen"])) == ({"fla": "0.4.0"}, None)
+    assert (memory.recall(["fla"]).packages, memory.recall(["unseen"])) == ({"fla": "0.4.0"}, None)
 
 
 def test_a_tree_is_reused(tmp_path):
@@ -43,4 +43,4 @@ def test_a_tree_is_reused(tmp_path):
 def test_a_digest_is_not_trusted_for_a_file_that_has_changed(tmp_path):
     (known,) = json.loads((FORMATS / "digests-1.json").read_text())["files"].values()
     (file := tmp_path / "kernel.py").write_text("same")
-    assert shipping._file_entry(file, {str(file): known}, {}) == shipping._file_entry(file, {}, {})
+    assert shipping._file_entry(file, {str(file): tuple(known)}, {}) == shipping._file_entry(file, {}, {})

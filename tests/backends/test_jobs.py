@@ -12,10 +12,13 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 from servers import until
 from sites import finished
-from support import command, environment, forge
+from support import command, environment, forge, gate_request
 
 from forgekernel.submit import Outcome, ShellJob, WorkerJob, host, outcomes, specs
 from forgekernel.worker.agent.mirror import Mirror
+from forgekernel.worker.protocol.agent import JobState
+from forgekernel.worker.protocol.gate import WatchRequest
+from forgekernel.worker.protocol.jobs import Beat
 from forgekernel.worker.supervisor.redaction import Redactor
 
 
@@ -41,8 +44,8 @@ def test_the_heartbeat_tells_a_busy_job_from_an_idle_one(local):
     ],
 )
 def test_a_quiet_stage_says_whether_the_job_lives(now, progress_at, computing, says):
-    beat = {"stage": "compiling", "at": 300, "progress_at": progress_at, "computing": computing, "waiting": False}
-    assert outcomes.stage_of({"now": now, "heartbeat": beat}) == says
+    beat = Beat(stage="compiling", at=300, progress_at=progress_at, computing=computing, waiting=False)
+    assert outcomes.stage_of(JobState(now=now, heartbeat=beat)) == says
 
 
 def test_a_frozen_supervisor_counts_as_lost(local, monkeypatch):
@@ -85,7 +88,7 @@ def test_a_job_that_stays_ends_when_its_client_falls_silent(local, monkeypatch):
     backend.validate()
     backend._host.config = replace(backend._host.config, python=str(python))
     monkeypatch.setattr(specs, "LEASE_S", 1.5)
-    with backend.converse(WorkerJob({"task": "watch"}, 0.1), lambda stage: None) as conversation:
+    with backend.converse(WorkerJob(gate_request("kernel.py", WatchRequest), 0.1), lambda stage: None) as conversation:
         time.sleep(2.5)
         assert conversation.receive(0) is None
         conversation.__exit__()

@@ -10,6 +10,7 @@ from support import records
 
 from forgekernel.errors import JobFailed
 from forgekernel.submit import ShellJob, WorkerJob, open_host, slurm_batch
+from forgekernel.worker.protocol.caches import LoadCacheRequest
 from forgekernel.workspace import Workspace
 
 
@@ -113,7 +114,8 @@ def test_a_worker_job_has_a_copy_of_the_sources_and_links_to_what_is_ignored(slu
     (slurm.root / "build").mkdir()
     for name in ("kernel.py", "build/made.py"):
         (slurm.root / name).write_text("sent = 1")
-    request = {"task": "none", "file": str(slurm.root / "build" / "made.py")}
+    # No path can hold a NUL, so the coordinator crashes before it reads the file.
+    request = LoadCacheRequest(file=str(slurm.root / "build" / "made.py"), into="\0", write=False)
     assert slurm.backend().run(WorkerJob(request, 60), lambda stage: None).kind == "crashed"
     (slurm.root / "kernel.py").write_text("sent = 2")
     (copy,) = (slurm.root / ".forge").rglob("kernel.py")
@@ -130,7 +132,7 @@ def test_a_job_that_squeue_has_forgotten_is_sent_again_only_on_sacct_s_word(slur
     host = open_host(Workspace(slurm.root), "there")
     (folder := host.agent.folder("old")).mkdir(parents=True)
     (folder / "queued.json").write_text('{"slurm_id": "999999"}')
-    assert host.look(["old"])["old"]["end"]["kind"] == kind
+    assert host.look(["old"])["old"].end.kind == kind
 
 
 def test_a_cluster_whose_gpus_cannot_be_listed_is_not_taken_to_have_none(tmp_path, monkeypatch):

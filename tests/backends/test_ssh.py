@@ -13,6 +13,7 @@ from support import OPERATORS, ROOT, records
 from forgekernel.errors import JobFailed
 from forgekernel.submit import ShellJob, WorkerJob, listing
 from forgekernel.submit import ssh as ssh_module
+from forgekernel.worker.protocol.requests import ProbeRequest
 
 
 def shell(backend, command):
@@ -66,7 +67,7 @@ def test_the_python_may_be_named_from_the_home_folder(ssh):
     (python := ssh.server.folder / "my 'python'").write_text(f'#!/bin/sh\necho Welcome; exec {sys.executable} "$@"\n')
     python.chmod(0o755)
     ssh.configure(python=f"~/{python.name}")
-    assert ssh.backend().run_all([WorkerJob({"task": "probe", "packages": []}, 60)], print)[0].result["torch"]
+    assert ssh.backend().run_all([WorkerJob(ProbeRequest(packages=[]), 60)], print)[0].result.torch
 
 
 def test_a_jump_host_of_the_users_configuration_is_used(ssh):
@@ -110,7 +111,7 @@ def test_the_tree_arrives_as_it_is(ssh, in_git):
 def test_only_what_changed_is_sent(ssh):
     write(ssh.root, {".gitignore": "cache.bin\n", "one": "1", "two": "2"})
     (cache := ssh.root / "cache.bin").write_bytes(os.urandom(5 << 20))
-    job = WorkerJob({"task": "probe", "packages": [], "cache_file": str(cache)}, 60)
+    job = WorkerJob(ProbeRequest(packages=[], cache_file=str(cache)), 60)
 
     def stored():
         assert ssh.backend().run_all([job], lambda stage: None)[0].failure is None

@@ -1,6 +1,7 @@
 """The client's side of a night and a gate on an H100, with a mock for the backend. It answers from the archive."""
 
-import msgspec
+import dataclasses
+
 import pytest
 from msgspec.structs import replace
 from support import OPERATORS, ROOT
@@ -10,14 +11,28 @@ from forgekernel.archive import store
 from forgekernel.archive.records import Sustained, Unavailable, fastest
 from forgekernel.submit import Origin, Outcome
 from forgekernel.submit.backend import HostBackend
+from forgekernel.worker.protocol.findings import TensorError
+from forgekernel.worker.protocol.gate import GateRequest, GateResult, SideResult
+from forgekernel.worker.protocol.machine import Machine
+from forgekernel.worker.protocol.measurements import (
+    Check,
+    Clocks,
+    PairedTiming,
+    RawReading,
+    SpeedComparison,
+    SustainedReading,
+    Windows,
+)
+from forgekernel.worker.protocol.requests import Failure, NcuOutput
+from forgekernel.worker.stats.intervals import Interval
 from forgekernel.workflows.dry_run import plan
 from forgekernel.workflows.nightly.night import run_nightly
 from forgekernel.workspace import Workspace
 
 BASELINE = store.read_record(max((OPERATORS / "cross_entropy" / "baselines").glob("*h100*.json")))
-CHECKED = {"phase": "train", "errors": [{"tensor": "loss", "measure": "tensor", "place": [], "error": 0.1, "limit": 1}]}
-CLOCKS = {"sm_mhz": 1755, "memory_mhz": 2619, "power_w": 690, "throttle_reasons": ["power cap"]}
-CAPPED = {"ms": 2.0, "joules": 1.38, "load": 1.0, "clocks": CLOCKS}
+ERRORS = [TensorError("loss", "tensor", [], 0.1, 1)]
+CLOCKS = Clocks(1755, 2619, 690, ["power cap"])
+CAPPED = SustainedReading(ms=2.0, joules=1.38, load=1.0, clocks=CLOCKS)
 
 
 class MockH100:
@@ -26,17 +41,18 @@ class MockH100:
         self.paired, self.foreign_processes = {}, 0
 
     def known_machine(self, packages):
-        known = msgspec.structs.asdict(BASELINE.environment)
-        version = known["references"]["liger"].partition(",")[0]
-        return known | {"gpu": self.gpu, "cpu": "any", "host": "box", "packages": dict.fromkeys(packages, version)}
+        known = BASELINE.environment
+        version = known.references["liger"].partition(",")[0]
+        same = {key: getattr(known, key) for key in ("gpu_uuid", "driver", "python", "torch", "cuda", "triton")}
+        return Machine(host="box", cpu="any", gpu=self.gpu, gpus=[], packages=dict.fromkeys(packages, version), **same)
 
     def run_all(self, jobs, progress, finished=None):
         outcomes = []
         for place, job in enumerate(jobs):
             self.requests.append(request := job.request)
-            answer = self._trial(request) if request["task"] == "trial" else self._profile()
+            answer = self._gate(request) if isinstance(request, GateRequest) else self._profile()
             if self.losses:
-                answer, self.losses = {"failure": "The reference died.", "retryable": True}, self.losses - 1
+                answer, self.losses = Failure("The reference died.", retryable=True), self.losses - 1
             origin = Origin("box", "GPU-0", BASELINE.environment.driver, self.foreign_processes)
             outcomes.append(Outcome(f"job-{len(self.requests)}", None, False, b"", "", answer, origin=origin, seed=1))
             if finished:
@@ -45,26 +61,34 @@ class MockH100:
 
     def _profile(self):
         report = (ROOT / "tests" / "ncu" / "samples" / "no_kernels.csv").read_text()
-        return {"exit_code": 1, "log": "", "report": f"==ERROR== ERR_NVGPUCTRPERM\n{report}"}
+        return NcuOutput(exit_code=1, log="", report=f"==ERROR== ERR_NVGPUCTRPERM\n{report}")
 
-    def _trial(self, request):
-        answer = {"checks": [], "readings": {}, "comparisons": {}, "finding": None, "foreign_processes": 0}
-        for name in (each.name for each in request["workloads"]):
+    def _gate(self, request):
+        side = SideResult(source_hash=str(self.slower))
+        for name in (each.name for each in request.workloads):
             reading, ratio = fastest(BASELINE.readings, name, "train"), 1 / self.slower.get(name, 1)
-            paired = {"window": "busy", "pairs": 27, "clocks": None}
-            paired |= {"interval": [ratio / 1.004, ratio, ratio * 1.004], "reference_ms": reading.anchor_ms}
-            paired["candidate_ms"] = reading.anchor_ms / ratio
-            paired |= self.paired.get(name, {})
-            sustained = paired | {"interval": [ratio / 1.02, ratio, ratio * 1.02], "sides": {"candidate": CAPPED}}
-            extra = {"flops": 1e9, "bytes_moved": 1e9, "reference": None, "kernel_times": [["ours", 1, 1000.0]]}
-            answer["checks"].append(CHECKED | {"name": name})
-            answer["readings"][name] = msgspec.to_builtins(reading) | extra
-            answer["comparisons"][name] = {
-                "anchor": paired,
-                "pipelined": None,
-                "sustained": sustained if request["sustained_sampling"] else None,
-            }
-        return answer | {"sides": {"candidate": {"source_hash": str(self.slower)}}}
+            paired = PairedTiming(
+                interval=Interval(ratio / 1.004, ratio, ratio * 1.004),
+                reference_ms=reading.anchor_ms,
+                candidate_ms=reading.anchor_ms / ratio,
+                **{"window": "busy", "pairs": 27, "clocks": None, "limit": "noise", "delay_ms": 0, "sampling_s": 1},
+            )
+            paired = dataclasses.replace(paired, **self.paired.get(name, {}))
+            wider = Interval(ratio / 1.02, ratio, ratio * 1.02)
+            sustained = dataclasses.replace(paired, interval=wider, sides={"candidate": CAPPED})
+            side.checks.append(Check(name, "train", ERRORS))
+            side.readings[name] = RawReading(
+                windows=Windows(**reading.windows),
+                flops=1e9,
+                bytes_moved=1e9,
+                kernel_times=[("ours", 1, 1000.0)],
+                **{
+                    key: getattr(reading, key)
+                    for key in ("workload", "phase", "missing", "peak_memory_bytes", "clocks")
+                },
+            )
+            side.comparisons[name] = SpeedComparison(paired, None, request.thresholds.sustained_sampling and sustained)
+        return GateResult([side, *(SideResult() for _ in request.sides[1:])], foreign_processes=0)
 
 
 @pytest.fixture
@@ -89,8 +113,8 @@ def test_one_job_measures_both_regimes_and_one_more_confirms_three_percent(h100)
     h100.slower = {"v128k": 1.03}
     red = h100.night()
     confirmation, profile = h100.requests[2:]
-    assert [each.name for each in confirmation["workloads"]] == list(confirmation["targets"]) == ["v128k"]
-    assert (confirmation["sustained_sampling"], profile["task"]) == (None, "profile")
+    assert [each.name for each in confirmation.workloads] == list(confirmation.targets) == ["v128k"]
+    assert (confirmation.thresholds.sustained_sampling, profile.task) == (None, "profile")
     assert (red.exit_code, [each.key.label for each in red.findings]) == (1, ["cross_entropy ce.py, v128k, burst"])
     assert all(each.reference_signature and each.candidate_signature for each in red.gates[0].archived)
 
@@ -115,7 +139,7 @@ def test_a_gpu_that_has_gone_is_an_error_and_not_a_green_night_on_the_cpu(h100):
     assert "finds no GPU there now" in gone.gates[0].reasons[0]
 
 
-def test_a_burst_gate_says_where_the_card_was_at_its_power_cap(h100):
+def test_a_burst_gate_says_where_the_gpu_was_at_its_power_cap(h100):
     def warnings(**terms):
         return [note for note in h100.gate(**terms).notes if "may disagree" in note]
 
@@ -135,7 +159,7 @@ def test_a_baselines_sustained_reading_gives_a_warning_a_drift_and_a_frozen_targ
     with pytest.raises(RefusedError, match="no sustained reading of v128k"):
         plan("cross_entropy", "gate", flags, Options(workspace=tmp_path))
 
-    archived = msgspec.convert(CAPPED | {"ms": 1.1 * fastest(BASELINE.readings, "v128k", "train").anchor_ms}, Sustained)
+    archived = Sustained(**vars(CAPPED) | {"ms": 1.1 * fastest(BASELINE.readings, "v128k", "train").anchor_ms})
     store.write(
         operator, replace(BASELINE, created="2099-01-01T00:00:00+00:00", sustained={"v128k": {"liger": archived}})
     )
@@ -143,13 +167,13 @@ def test_a_baselines_sustained_reading_gives_a_warning_a_drift_and_a_frozen_targ
     (workload,) = h100.gate(**terms).workloads
     assert (workload.drift, workload.sustained["candidate"].joules) == (pytest.approx(1 / 1.1 - 1), 1.38)
     h100.gate(**terms, frozen=True)
-    assert h100.requests[-1]["targets"]["v128k"]["frozen"]["windows"]["sustained"] == archived.ms
+    assert h100.requests[-1].targets["v128k"].frozen.windows["sustained"] == archived.ms
     with pytest.raises(RefusedError):
         h100.gate(**terms, frozen=True, phase="fwd")
 
 
 def test_an_inconclusive_gate_names_another_process_on_the_gpu(h100):
-    h100.paired = {"v128k": {"interval": [0.9, 1.0, 1.1], "limit": "noise"}}
+    h100.paired = {"v128k": {"interval": Interval(0.9, 1.0, 1.1), "limit": "noise"}}
     assert "The times scatter" in h100.gate().reasons[0]
     h100.paired["v128k"]["limit"] = "contention"
     result = h100.gate()

@@ -90,7 +90,7 @@ def cancel(jobs: tuple[str, ...], as_json: bool) -> int:
 @json_option
 @click.pass_context
 def collect(context: click.Context, /, job: str, as_json: bool) -> int:
-    """Finish the command whose client was closed, with its output and its exit status.
+    """Resume a command that was cut off, and give its output and its exit status.
 
     The jobs that it had sent are waited for and not run again. Those that it had yet to send are run now.
     """
@@ -106,7 +106,10 @@ def collect(context: click.Context, /, job: str, as_json: bool) -> int:
 
 def _collect_alone(job: str, as_json: bool) -> int:
     """The program that would have made a verdict of a job from Python is gone, so its result is given as it is."""
+    import msgspec
+
     from forgekernel.report.progress import progress_display
+    from forgekernel.worker.protocol import version_1
     from forgekernel.workflows.common.failures import message_of
     from forgekernel.workflows.jobs.commands import await_job
 
@@ -119,7 +122,8 @@ def _collect_alone(job: str, as_json: bool) -> int:
         raise JobFailed(message_of(outcome), kind=outcome.kind)
     stdout = b"".join(each.stdout for each in outcome.parts.values() or [outcome]).decode(errors="replace")
     if as_json or outcome.result is not None:
-        print_json({"job": outcome.job_id, "origin": outcome.origin, "result": outcome.result, "stdout": stdout})
+        result = version_1.with_earlier_keys(msgspec.to_builtins(outcome.result))
+        print_json({"job": outcome.job_id, "origin": outcome.origin, "result": result, "stdout": stdout})
     else:
         click.echo(stdout, nl=False)
     return 0

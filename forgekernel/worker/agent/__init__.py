@@ -1,4 +1,4 @@
-"""forge's folder on a measuring host: its jobs and the copies of the client's files.
+"""Serve a client on the measuring host: keep its jobs and the copies of its files.
 
-A client calls `Agent` directly, or over ssh through `serve`. Any call may be repeated after a broken connection.
+A client calls `Agent` directly, or over ssh through `serve`.
 """

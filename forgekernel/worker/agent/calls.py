@@ -1,6 +1,5 @@
-"""What a client can ask of a host. Arguments and answers are JSON, with bytes in base64."""
+"""Carry out a client's calls on this host. `AgentCalls` describes each of them."""
 
-import base64
 import contextlib
 import fcntl
 import os
@@ -9,14 +8,19 @@ import subprocess
 import sys
 import threading
 import time
+from dataclasses import replace
 from pathlib import Path
 
 from .. import BOOT
-from ..protocol.findings import Json
-from ..protocol.messages import TO_CLIENT, TO_JOB, Letters
+from ..message_queue import MessageQueue
+from ..protocol import codec
+from ..protocol.agent import AgentCalls, JobState, Manifest, Piece
+from ..protocol.gate import GateRequest, WatchReply
+from ..protocol.jobs import Beat, End, JobSpec
+from ..protocol.machine import Machine
 from ..supervisor import folder as files
 from ..supervisor import machine, processes
-from .mirror import Manifest, Mirror
+from .mirror import Mirror
 
 _POLL_S = 0.01
 _STOP_S = 10.0
@@ -24,7 +28,7 @@ _STOP_S = 10.0
 _WORKER_AGE_S = 14 * 86400
 
 
-class Agent:
+class Agent(AgentCalls):
     def __init__(self, root: Path) -> None:
         self.root = root
         self._mirror = Mirror(root, self._is_over)
@@ -48,28 +52,25 @@ class Agent:
             return isinstance(error, BlockingIOError)
         return False
 
-    def describe(self, python: str | None, packages: list[str], env: dict[str, str], cwd: str | None) -> Json:
+    def describe(self, python: str | None, packages: list[str], env: dict[str, str], cwd: str | None) -> Machine | End:
         try:
-            return {"machine": machine.describe(python or sys.executable, packages, env, cwd)}
+            return machine.describe(python or sys.executable, packages, env, cwd)
         except files.Stop as stop:
-            return files.ending(stop.kind, str(stop))
+            return End(stop.kind, str(stop))
 
-    def stage(self, client: str, job: str, manifest: Manifest, alone: bool) -> Json:
-        """The job's `tree`, or the digests that are `missing` for it."""
+    def stage(self, client: str, job: str, manifest: Manifest, alone: bool) -> str | list[str]:
         self._made(job)
-        if missing := self._mirror.missing(manifest):
-            return {"missing": missing}
-        return {"tree": str(self._mirror.lay_out(client, job, manifest, alone))}
+        return self._mirror.missing(manifest) or str(self._mirror.lay_out(client, job, manifest, alone))
 
-    def put(self, job: str, pieces: list[Json]) -> None:
+    def put(self, job: str, pieces: list[Piece]) -> None:
         for piece in pieces:
-            self._mirror.put(job, piece["digest"], piece["offset"], base64.b64decode(piece["data"]), piece["last"])
+            self._mirror.put(job, piece.digest, piece.offset, piece.data, piece.last)
 
-    def prepare(self, job: str, spec: Json) -> None:
-        Path(spec["cwd"]).mkdir(parents=True, exist_ok=True)
-        files.write(self._made(job) / files.SPEC, spec)
+    def prepare(self, job: str, spec: JobSpec) -> None:
+        Path(spec.cwd).mkdir(parents=True, exist_ok=True)
+        codec.write(self._made(job) / files.SPEC, spec)
 
-    def launch(self, job: str, spec: Json) -> None:
+    def launch(self, job: str, spec: JobSpec) -> None:
         folder = self._made(job)
         # The supervisor inherits the lock, so there is no moment at which a job that has started looks dead.
         with contextlib.suppress(FileExistsError), (folder / files.ALIVE).open("xb") as alive:
@@ -87,43 +88,43 @@ class Agent:
                 )
             threading.Thread(target=process.wait, daemon=True).start()
 
-    def look(self, jobs: list[str], wait_s: float = 0, letter: int | None = None) -> dict[str, Json]:
-        """Each job's state, as soon as one has ended or has that letter for the client."""
+    def look(self, jobs: list[str], wait_s: float = 0, reply: int | None = None) -> dict[str, JobState]:
         deadline = time.monotonic() + wait_s
         while time.monotonic() < deadline and all(map(self._lives, jobs)):
-            if letter is not None and Letters(self.folder(jobs[0]), TO_CLIENT, letter).waiting():
+            if reply is not None and MessageQueue(self.folder(jobs[0]), WatchReply, reply).waiting():
                 break
             time.sleep(_POLL_S)
-        return {job: self._state(job, letter) for job in jobs}
+        return {job: self._state(job, reply) for job in jobs}
 
-    def _state(self, job: str, letter: int | None) -> Json:
+    def _state(self, job: str, reply: int | None) -> JobState:
         folder, alive = self.folder(job), self._lives(job)
         with contextlib.suppress(OSError):
-            os.scandir(folder).close()  # makes NFS forget that a file was not there
-        end, settled = files.read(folder / files.END), files.read(folder / files.SETTLED)
-        return {
-            "alive": alive,
-            "now": time.time(),
-            "heartbeat": files.read(folder / files.HEARTBEAT),
-            "end": (end or {}) | settled if settled else end,
-            "settled": settled is not None,
-            "cancelled": (folder / files.CANCEL).exists(),
-            "letter": None if letter is None else self._letter(folder, letter),
-        }
+            os.scandir(folder).close()  # This makes NFS forget that a file was not there.
+        end, settled = codec.read(End, folder / files.END), codec.read(End, folder / files.SETTLED)
+        return JobState(
+            alive=alive,
+            now=time.time(),
+            heartbeat=codec.read(Beat, folder / files.HEARTBEAT),
+            end=replace(end or settled, kind=settled.kind, failure=settled.failure) if settled else end,
+            settled=settled is not None,
+            cancelled=(folder / files.CANCEL).exists(),
+            reply=None if reply is None else self._reply(folder, reply),
+        )
 
-    def _letter(self, folder: Path, number: int) -> Json | None:
+    def _reply(self, folder: Path, number: int) -> WatchReply | None:
         """The last one is kept, in case its delivery broke off."""
         with contextlib.suppress(OSError):
             self.renew(folder.name)
-        if (message := Letters(folder, TO_CLIENT, number).take()) is not None:
+        if (reply := MessageQueue(folder, WatchReply, number).take()) is not None:
             with contextlib.suppress(OSError):
-                files.write(folder / "taken.json", {str(number): message})
-            return message
-        return (files.read(folder / "taken.json") or {}).get(str(number))
+                codec.write(folder / "taken.json", {str(number): reply})
+            return reply
+        taken = codec.read(dict[str, object], folder / "taken.json") or {}
+        return codec.decode(WatchReply, taken[str(number)]) if str(number) in taken else None
 
-    def post(self, job: str, number: int, message: Json) -> None:
+    def post(self, job: str, number: int, request: GateRequest) -> None:
         if not (posted := self.folder(job) / f"posted-{number}").exists():
-            Letters(self.folder(job), TO_JOB, number).post(message)
+            MessageQueue(self.folder(job), GateRequest, number).post(request)
             posted.touch()
 
     def is_full(self) -> bool:
@@ -132,12 +133,11 @@ class Agent:
     def renew(self, job: str) -> None:
         (self.folder(job) / files.LEASE).touch()
 
-    def read(self, job: str, name: str, start: int, size_bytes: int) -> str | None:
-        """A negative start counts from the end. None if there is no such file."""
+    def read(self, job: str, name: str, start: int, size_bytes: int) -> bytes | None:
         try:
             with (self.folder(job) / name).open("rb") as file:
                 file.seek(max(0, file.seek(0, os.SEEK_END) + start) if start < 0 else start)
-                return base64.b64encode(file.read(size_bytes)).decode()
+                return file.read(size_bytes)
         except FileNotFoundError:
             return None
 
@@ -150,23 +150,21 @@ class Agent:
                 (self._made(job) / files.CANCEL).touch()
 
     def cancel(self, jobs: list[str]) -> None:
-        """Returns once their processes have ended."""
         self.mark_cancelled(jobs)
         deadline = time.monotonic() + _STOP_S
         while any(map(self._lives, jobs)) and time.monotonic() < deadline:
             time.sleep(_POLL_S)
         for job in jobs:
-            self.settle(job, files.ending("cancelled", "was cancelled"))
+            self.settle(job, End("cancelled", "was cancelled"))
 
-    def settle(self, job: str, end: Json) -> None:
-        """Record an end that the supervisor could not, and end whatever is left of the job on this host."""
+    def settle(self, job: str, end: End) -> None:
         with contextlib.suppress(OSError):
             (self.folder(job) / files.SPEC).unlink(missing_ok=True)
-            files.write(self.folder(job) / files.SETTLED, end)
+            codec.write(self.folder(job) / files.SETTLED, end)
         processes.end_marked(job)
 
     def prune(self, age_s: float, also: list[str]) -> None:
-        """Remove the folders in which nothing has happened for `age_s`. A heartbeat keeps a folder young."""
+        """The heartbeat of a running job keeps its folder from ageing."""
         for folder in list(self.root.glob("jobs/*")):
             with contextlib.suppress(FileNotFoundError):
                 old = time.time() - folder.stat().st_mtime >= age_s

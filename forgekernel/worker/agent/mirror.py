@@ -1,6 +1,6 @@
-"""Copies of a client's files. Contents are stored once by digest, and trees are laid out from them.
+"""Keep copies of a client's files. Contents are stored once by digest, and each job's tree is laid out from them.
 
-A tree never changes under a job that uses it, and an idle one is reused, so that paths and build products last.
+A tree never changes under a job that uses it. An idle one is reused, so that paths and build products last.
 """
 
 import contextlib
@@ -11,14 +11,25 @@ import os
 import shutil
 import time
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import ClassVar
 
-from ..protocol.findings import Json
-from ..supervisor import folder as files
+from ..protocol import codec
+from ..protocol.agent import Manifest
 
-# By path below the tree: ["file" or "program", digest], or ["link", target].
-Manifest = dict[str, list[str]]
 _STATE = "tree.json"
+
+
+@dataclass(frozen=True)
+class _Tree:
+    schema_version: ClassVar[int] = 1
+    jobs: list[str]
+    # Whether its job keeps it to itself.
+    alone: bool
+    manifest: Manifest
+    # The size and time of each file when it was laid out.
+    stamps: dict[str, list[int] | None]
 
 
 class Mirror:
@@ -53,41 +64,40 @@ class Mirror:
         with self._locked():
             slots = self._root / "trees" / client
             states = {slot: self._state(slot) for slot in sorted(slots.glob("*"))}
-            own = [slot for slot, state in states.items() if job in state["jobs"]]
+            own = [slot for slot, state in states.items() if job in state.jobs]
             same = [
                 slot
                 for slot, state in states.items()
-                if state["jobs"] and not (alone or state["alone"]) and state["manifest"] == manifest
+                if state.jobs and not (alone or state.alone) and state.manifest == manifest
             ]
-            idle = [slot for slot, state in states.items() if not state["jobs"]]
+            idle = [slot for slot, state in states.items() if not state.jobs]
             new = (slots / str(number) for number in itertools.count() if slots / str(number) not in states)
             slot = next(itertools.chain(own, same, idle, new))
             state = states.get(slot) or self._state(slot)
             if slot not in same:
-                state |= {"manifest": manifest, "stamps": self._update(slot / "files", state, manifest)}
-            files.write(slot / _STATE, state | {"jobs": sorted({*state["jobs"], job}), "alone": alone})
+                state = replace(state, manifest=manifest, stamps=self._update(slot / "files", state, manifest))
+            codec.write(slot / _STATE, replace(state, jobs=sorted({*state.jobs, job}), alone=alone))
             return slot / "files"
 
-    def _state(self, slot: Path) -> Json:
-        state = files.read(slot / _STATE) or {"jobs": [], "alone": False, "manifest": {}, "stamps": {}}
-        state["jobs"] = [job for job in state["jobs"] if not self._is_over(job)]
-        return state | {"schema_version": files.FOLDER_VERSION}
+    def _state(self, slot: Path) -> _Tree:
+        state = codec.read(_Tree, slot / _STATE) or _Tree([], False, {}, {})
+        return replace(state, jobs=[job for job in state.jobs if not self._is_over(job)])
 
-    def _update(self, tree: Path, state: Json, manifest: Manifest) -> Json:
+    def _update(self, tree: Path, state: _Tree, manifest: Manifest) -> dict[str, list[int] | None]:
         """A stamp shows whether a job, or an update that broke off, has touched a file since."""
         tree.mkdir(parents=True, exist_ok=True)
         # Nothing may be written or removed through a link, which can lead into the user's own files.
-        for parent in sorted({parent for name in (*state["manifest"], *manifest) for parent in Path(name).parents}):
+        for parent in sorted({parent for name in (*state.manifest, *manifest) for parent in Path(name).parents}):
             if (tree / parent).is_symlink() or (tree / parent).is_file():
                 (tree / parent).unlink()
-        for name in state["manifest"].keys() - manifest.keys():
+        for name in state.manifest.keys() - manifest.keys():
             _remove(tree / name)
             with contextlib.suppress(OSError):
                 os.removedirs((tree / name).parent)
         stamps = {}
         for name, (kind, content) in manifest.items():
             path = tree / name
-            if state["manifest"].get(name) != [kind, content] or state["stamps"][name] != _stamp(path):
+            if state.manifest.get(name) != [kind, content] or state.stamps[name] != _stamp(path):
                 _remove(path)
                 path.parent.mkdir(parents=True, exist_ok=True)
                 if kind == "link":
@@ -104,8 +114,8 @@ class Mirror:
             wanted = set()
             for slot in list(self._root.glob("trees/*/*")):
                 state = self._state(slot)
-                if state["jobs"] or time.time() - slot.stat().st_mtime < age_s:
-                    wanted |= {content for _, content in state["manifest"].values()}
+                if state.jobs or time.time() - slot.stat().st_mtime < age_s:
+                    wanted |= {content for _, content in state.manifest.values()}
                 else:
                     shutil.rmtree(slot, ignore_errors=True)
             for blob in list(self._blobs.glob("*")):

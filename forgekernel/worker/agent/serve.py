@@ -1,10 +1,11 @@
 """Answer a client's calls on standard input and output, one JSON line each."""
 
 import contextlib
-import json
 import sys
 from pathlib import Path
 
+from ..protocol import codec, rpc
+from ..protocol.agent import AgentCalls, AgentReply
 from .calls import Agent
 
 
@@ -14,9 +15,8 @@ def main(root: str) -> None:
         for line in sys.stdin.buffer:
             if not line.endswith(b"\n"):
                 return
-            call = json.loads(line)
             try:
-                answer = {"value": getattr(agent, call["name"])(**call["arguments"])}
+                reply = AgentReply(rpc.dispatch(AgentCalls, agent, codec.loads(rpc.Call, line)))
             except OSError as error:
-                answer = {"error": [error.errno, error.strerror or str(error), str(error.filename or root)]}
-            print(json.dumps(answer), flush=True)
+                reply = AgentReply(error=(error.errno, error.strerror or str(error), str(error.filename or root)))
+            print(codec.dumps(reply).decode(), flush=True)

@@ -1,4 +1,4 @@
-"""Compiled kernels and autotuning results: making them, packing them into one file, and loading that file.
+"""Compile and autotune kernels, pack the results into one file, and load that file.
 
 Only `warming`, `turns` and `compilers` import torch, and they run in processes of their own.
 """

@@ -1,4 +1,4 @@
-"""The file: a zip of `manifest.json`, Triton's cache under `triton/`, and torch.compile's under `inductor/`."""
+"""Write and read a cache file: a zip of `manifest.json`, Triton's cache in `triton/`, and torch's in `inductor/`."""
 
 import contextlib
 import hashlib
@@ -10,9 +10,9 @@ import zlib
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 
-from ..protocol.findings import Json
+from ..protocol import codec
+from ..protocol.caches import CacheLabel
 from . import Refusal
-from .machine import LABEL_KEYS
 
 FORMAT, VERSION = "forge-warmup", 1
 MANIFEST = "manifest.json"
@@ -30,7 +30,7 @@ def is_group(name: str) -> bool:
     return PurePosixPath(name).match("__grp__*.json")
 
 
-def pack(folder: Path, file: Path, label: Json) -> None:
+def pack(folder: Path, file: Path, label: CacheLabel) -> None:
     checksums = {}
     with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED) as archive:
         for path in sorted(path for part in PARTS for path in (folder / part).rglob("*")):
@@ -43,7 +43,7 @@ def pack(folder: Path, file: Path, label: Json) -> None:
                 data = json.dumps({"child_paths": {key: Path(each).name for key, each in children.items()}}).encode()
             archive.writestr(name, data)
             checksums[name] = hashlib.sha256(data).hexdigest()
-        manifest = {"format": FORMAT, "schema_version": VERSION, "made_on": label, "sha256": checksums}
+        manifest = {"format": FORMAT, "schema_version": VERSION, "made_on": codec.encode(label), "sha256": checksums}
         archive.writestr(MANIFEST, json.dumps(manifest, indent=1))
 
 
@@ -123,12 +123,9 @@ def _is_bare_name(name: str) -> bool:
     return name not in ("", ".", "..") and not set(name) & set("/\\\0") and len(name.encode()) < 256
 
 
-def _checked_label(label: Json) -> Json:
-    texts = {key: label[key] for key in LABEL_KEYS}
-    if (
-        label["device"] not in ("cuda", "cpu")
-        or not all(isinstance(each, str | None) for each in (*texts.values(), *label["packages"].values()))
-        or not all(name.partition(".")[0].isidentifier() for name in label["packages"])
-    ):
-        raise ValueError("its label is not valid")
-    return texts | {"packages": label["packages"]}
+def _checked_label(data: object) -> CacheLabel:
+    with contextlib.suppress(codec.DecodeError):
+        label = codec.decode(CacheLabel, data)
+        if all(name.partition(".")[0].isidentifier() for name in label.packages):
+            return label
+    raise ValueError("its label is not valid")

@@ -1,4 +1,4 @@
-"""Hooks in Triton and torch.compile: count their work, compile outside the GPU's turn, and keep entries movable."""
+"""Hook into Triton and torch.compile, to count their work, compile outside the GPU's turn, and keep entries movable."""
 
 import contextlib
 import functools
@@ -31,13 +31,13 @@ class TritonHooks:
     def used(self) -> bool:
         return bool(self._cache_hits)
 
-    def counts(self) -> dict[str, int]:
-        """With torch.compile's: kernels and graphs that were in no cache, and configurations that were timed."""
+    def counts(self) -> tuple[int, int, int]:
+        """How many kernels and graphs were in no cache, how many configurations were timed, and the graphs alone."""
         dynamo = sys.modules.get("torch._dynamo.utils")
         inductor = dict(dynamo.counters["inductor"]) if dynamo else {}
         graphs = inductor.get("fxgraph_cache_miss", 0) + inductor.get("fxgraph_cache_bypass", 0)
         timed = sum(count for key, count in inductor.items() if key.endswith(".benchmark_gpu"))
-        return {"compiled": self._cache_hits.count(False) + graphs, "autotuned": self._timed + timed, "graphs": graphs}
+        return self._cache_hits.count(False) + graphs, self._timed + timed, graphs
 
     def install(self) -> None:
         try:

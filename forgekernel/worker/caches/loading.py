@@ -4,11 +4,11 @@ import contextlib
 import getpass
 import os
 import re
-import secrets
 import tempfile
 from pathlib import Path
 
-from ..protocol.findings import Json
+from .. import atomic_write
+from ..protocol.caches import CacheContents, CacheLabel, Loaded
 from . import Refusal, machine
 from .archive import PARTS, Archive, is_group
 
@@ -45,7 +45,7 @@ def variables(where: Folders) -> dict[str, str]:
     }
 
 
-def load(file: Path, where: Folders, *, device: str | None = None, write: bool = True, once: bool = False) -> Json:
+def load(file: Path, where: Folders, *, device: str | None = None, write: bool = True, once: bool = False) -> Loaded:
     """Nothing is written until all is checked. With `once`, a file that these folders have had is not read again."""
     with contextlib.closing(Archive(file)) as archive:
         notes = _require_match(file, archive.label, device)
@@ -66,28 +66,28 @@ def load(file: Path, where: Folders, *, device: str | None = None, write: bool =
                 f"Cannot write the cache at {error.filename}: {error.strerror}. Choose another folder, with --into "
                 "or with TRITON_CACHE_DIR and TORCHINDUCTOR_CACHE_DIR."
             ) from None
-        contents = {
-            "files": len(targets),
-            "triton_kernels": sum(map(is_group, targets)),
-            "autotune_results": sum(name.endswith((".autotune.json", ".best_config")) for name in targets),
-            "torch_graphs": sum(name.startswith("inductor/fxgraph/") for name in targets),
-        }
-        return {"made_on": archive.label, "contents": contents, "env": variables(where), "notes": notes}
+        contents = CacheContents(
+            files=len(targets),
+            triton_kernels=sum(map(is_group, targets)),
+            autotune_results=sum(name.endswith((".autotune.json", ".best_config")) for name in targets),
+            torch_graphs=sum(name.startswith("inductor/fxgraph/") for name in targets),
+        )
+        return Loaded(archive.label, contents, variables(where), notes)
 
 
-def _require_match(file: Path, made: Json, device: str | None) -> list[str]:
-    here = machine.label(machine.describe(list(made["packages"])), made["device"])
+def _require_match(file: Path, made: CacheLabel, device: str | None) -> list[str]:
+    here = machine.label(machine.describe(list(made.packages)), made.device)
     differences = machine.differences(made, here)
-    if device not in (None, made["device"]):
-        differences = [f"device is {made['device']} there and {device} here"]
+    if device not in (None, made.device):
+        differences = [f"device is {made.device} there and {device} here"]
     if differences:
         raise Refusal(
             f"{file.name} was made for another machine: {'; '.join(differences)}. Make one here with `forge warmup`."
         )
-    if made["hardware"] == here["hardware"]:
+    if made.hardware == here.hardware:
         return []
     return [
-        f"It was autotuned on {made['hardware']}, and this is {here['hardware']}: other settings may be faster here, "
+        f"It was autotuned on {made.hardware}, and this is {here.hardware}: other settings may be faster here, "
         "and torch.compile compiles anew for each model of GPU."
     ]
 
@@ -103,11 +103,5 @@ def _holds(file: Path, data: bytes) -> bool:
 
 
 def _write(file: Path, data: bytes) -> None:
-    """By renaming, so that neither a running job nor another load ever sees a part of a file."""
     file.parent.mkdir(parents=True, exist_ok=True)
-    partial = file.with_name(f".{secrets.token_hex(8)}.tmp")
-    try:
-        partial.write_bytes(data)
-        partial.replace(file)
-    finally:
-        partial.unlink(missing_ok=True)
+    atomic_write.write(file, data)

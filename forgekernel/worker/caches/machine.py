@@ -1,10 +1,11 @@
-"""What a cache must have in common with the machine that uses it."""
+"""Decide whether a cache fits the machine that is to use it."""
 
 import ctypes
 import platform
 
 from ..hardware import probe
-from ..protocol.findings import Json
+from ..protocol.caches import CacheLabel, CacheMachine
+from ..protocol.cards import DeviceName
 
 _CAPABILITY_MAJOR, _CAPABILITY_MINOR = 75, 76
 # Compiled launchers are Python extensions, so Python's minor version and the platform count too.
@@ -13,12 +14,11 @@ _MUST_MATCH = {
     # torch.compile builds for the very CPU that it runs on.
     "cpu": ("hardware", "platform", "python", "torch"),
 }
-LABEL_KEYS = ("device", "hardware", *_MUST_MATCH["cuda"])
 
 
-def describe(packages: list[str]) -> Json:
+def describe(packages: list[str]) -> CacheMachine:
     arch, memory_bytes = _gpu()
-    return probe.describe(packages) | {"arch": arch, "memory_bytes": memory_bytes}
+    return CacheMachine(**vars(probe.describe(packages)), arch=arch, memory_bytes=memory_bytes)
 
 
 def _gpu() -> tuple[str | None, int]:
@@ -38,22 +38,24 @@ def _gpu() -> tuple[str | None, int]:
     return (None, 0) if failed else (f"{major.value}.{minor.value}", memory.value)
 
 
-def label(machine: Json, device: str) -> Json:
+def label(machine: CacheMachine, device: DeviceName) -> CacheLabel:
     """The label of a cache that is made on `device` of this machine."""
     on_gpu = device == "cuda"
-    return {
-        "device": device,
-        "hardware": machine["gpu"] if on_gpu else f"CPU: {machine['cpu']}",
-        "platform": f"{platform.system()} {platform.machine()}",
-        "python": ".".join(machine["python"].split(".")[:2]),
-        "torch": machine["torch"],
-        **{key: machine[key] if on_gpu else None for key in ("arch", "cuda", "triton")},
-        "packages": machine["packages"],
-    }
+    return CacheLabel(
+        device=device,
+        hardware=machine.gpu if on_gpu else f"CPU: {machine.cpu}",
+        platform=f"{platform.system()} {platform.machine()}",
+        python=".".join(machine.python.split(".")[:2]),
+        torch=machine.torch,
+        arch=machine.arch if on_gpu else None,
+        cuda=machine.cuda if on_gpu else None,
+        triton=machine.triton if on_gpu else None,
+        packages=machine.packages,
+    )
 
 
-def differences(made: Json, here: Json) -> list[str]:
+def differences(made: CacheLabel, here: CacheLabel) -> list[str]:
     """What forbids the use of a cache. A package that is not installed here forbids nothing."""
-    pairs = [(key, made[key], here[key]) for key in _MUST_MATCH[made["device"]]]
-    pairs += [(name, made["packages"][name], version) for name, version in here["packages"].items() if version]
+    pairs = [(key, getattr(made, key), getattr(here, key)) for key in _MUST_MATCH[made.device]]
+    pairs += [(name, made.packages[name], version) for name, version in here.packages.items() if version]
     return [f"{key} is {then or 'none'} there and {now or 'none'} here" for key, then, now in pairs if then != now]

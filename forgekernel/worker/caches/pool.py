@@ -1,46 +1,51 @@
-"""Run groups side by side, each in a process of its own, and see to those that crash or hang."""
+"""Run groups side by side, each in a process of its own, and end those that crash or hang."""
 
 import itertools
-import json
 import os
 import signal
 import subprocess
 import sys
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from .. import BOOT
-from ..protocol.findings import Json
+from ..protocol import codec
+from ..protocol.caches import GroupReport, GroupRun, StepFailure
 from .loading import Folders, variables
 
 _POLL_S = 0.1
 _LOG_TAIL_CHARACTERS = 1500
-_NOTHING_YET: Json = {"done": [], "failures": [], "compiled": 0, "autotuned": 0, "step": "import"}
 _numbers = itertools.count()
 
 
+def with_costs_of(report: GroupReport, other: GroupReport) -> GroupReport:
+    """Add the work and the time of another run of the same group."""
+    compiled, autotuned = report.compiled + other.compiled, report.autotuned + other.autotuned
+    return replace(report, compiled=compiled, autotuned=autotuned, time_s=report.time_s + other.time_s)
+
+
 class _Process:
-    def __init__(self, order: Json, folder: Path, caches: Folders) -> None:
+    def __init__(self, run: GroupRun, folder: Path, caches: Folders) -> None:
         stem = folder / f"group-{next(_numbers)}"
         self._report, self._log, self._start = stem.with_suffix(".report"), stem.with_suffix(".log"), time.monotonic()
         self._last_news, self._last_change = 0, self._start
-        stem.write_text(json.dumps(order | {"report": str(self._report), "turns": str(folder / "turns.lock")}))
+        codec.write(stem, run)
         # torch.compile's pool of processes would compile out of sight of the counts.
         env = os.environ | variables(caches) | {"TORCHINDUCTOR_COMPILE_THREADS": "1"}
         with self._log.open("wb") as log:
             command = [sys.executable, BOOT, "caches.warming", str(stem)]
             self._process = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, env=env)
 
-    def report(self) -> Json:
-        return _NOTHING_YET | (json.loads(self._report.read_text()) if self._report.exists() else {})
+    def report(self) -> GroupReport:
+        return codec.read(GroupReport, self._report) or GroupReport()
 
-    def outcome(self, deadline: float, patience_s: float) -> Json | None:
+    def outcome(self, deadline: float, patience_s: float) -> GroupReport | None:
         """None while it may go on."""
         code, report, now = self._process.poll(), self.report(), time.monotonic()
         news = self._report.stat().st_mtime_ns if self._report.exists() else 0
-        if news != self._last_news or report.get("waiting"):
+        if news != self._last_news or report.waiting:
             self._last_news, self._last_change = news, now
         if code is not None:
             how = f"was killed ({signal.strsignal(-code)})" if code < 0 else f"exited with status {code}"
@@ -53,10 +58,10 @@ class _Process:
         else:
             return None
         self.kill()
-        if not report.get("finished"):
-            report["failures"] = [*report["failures"], {"step": report["step"], "reason": reason}]
-        crowded = report.get("out_of_memory", False) or (code or 0) < 0
-        return report | {"time_s": now - self._start, "crowded": crowded}
+        if not report.finished:
+            report.failures.append(StepFailure(report.step, reason))
+        crowded = report.out_of_memory or (code or 0) < 0
+        return replace(report, time_s=now - self._start, crowded=crowded)
 
     def kill(self) -> None:
         self._process.kill()
@@ -71,27 +76,27 @@ class Pool:
     patience_s: float
     progress: Callable[[str], None]
 
-    def run(self, activity: str, orders: list[Json], caches: Folders, width: int) -> list[Json]:
+    def run(self, activity: str, runs: list[GroupRun], caches: Folders, width: int) -> list[GroupReport]:
         """A group that ran out of memory or was killed gets a second try, with the machine to itself."""
-        outcomes = self._run(activity, orders, caches, width)
+        outcomes = self._run(activity, runs, caches, width)
         for index, first in enumerate(outcomes):
-            if first["crowded"] and time.monotonic() < self.deadline:
-                (again,) = self._run(f"{activity} alone", [orders[index] | {"threads": 1}], caches, 1)
-                outcomes[index] = again | {key: first[key] + again[key] for key in ("compiled", "autotuned", "time_s")}
+            if first.crowded and time.monotonic() < self.deadline:
+                (again,) = self._run(f"{activity} alone", [replace(runs[index], threads=1)], caches, 1)
+                outcomes[index] = with_costs_of(again, first)
         return outcomes
 
-    def _run(self, activity: str, orders: list[Json], caches: Folders, width: int) -> list[Json]:
-        late = {"step": "import", "reason": "The time ran out before it could start. Raise --timeout."}
-        outcomes = [_NOTHING_YET | {"failures": [late], "time_s": 0.0, "crowded": False} for _ in orders]
-        waiting = list(range(len(orders)))
+    def _run(self, activity: str, runs: list[GroupRun], caches: Folders, width: int) -> list[GroupReport]:
+        late = StepFailure("import", "The time ran out before it could start. Raise --timeout.")
+        outcomes = [GroupReport(failures=[late]) for _ in runs]
+        waiting = list(range(len(runs)))
         running: dict[int, _Process] = {}
         try:
             while running or (waiting and time.monotonic() < self.deadline):
                 while waiting and len(running) < width and time.monotonic() < self.deadline:
                     index = waiting.pop(0)
-                    running[index] = _Process(orders[index], self.folder, caches)
-                now = ", ".join(f"{orders[index]['name']} ({each.report()['step']})" for index, each in running.items())
-                self.progress(f"{activity}, {len(orders) - len(waiting) - len(running)} of {len(orders)} done: {now}")
+                    running[index] = _Process(runs[index], self.folder, caches)
+                now = ", ".join(f"{runs[index].group.name} ({each.report().step})" for index, each in running.items())
+                self.progress(f"{activity}, {len(runs) - len(waiting) - len(running)} of {len(runs)} done: {now}")
                 time.sleep(_POLL_S)
                 for index, process in list(running.items()):
                     if outcome := process.outcome(self.deadline, self.patience_s):

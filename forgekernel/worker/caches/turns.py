@@ -1,4 +1,4 @@
-"""One process at a time has the GPU, so no autotuning is timed beside other work. Compiling needs no turn."""
+"""Give the GPU to one process at a time, so that no autotuning is timed beside other work. Compiling needs no turn."""
 
 import contextlib
 import fcntl
@@ -15,15 +15,15 @@ from ..hardware.devices import WIPED_BYTES_PER_S
 class Turns:
     """On the CPU nothing is autotuned, so there nobody waits."""
 
-    def __init__(self, file: Path, on_gpu: bool, tell: Callable[..., None]) -> None:
-        self._lock, self._on_gpu, self._tell = file.open("a"), on_gpu, tell
+    def __init__(self, file: Path, on_gpu: bool, tell_waiting: Callable[[bool], None]) -> None:
+        self._lock, self._on_gpu, self._tell_waiting = file.open("a"), on_gpu, tell_waiting
         self._may_pause = False
 
     def take(self) -> None:
         if self._on_gpu:
-            self._tell(waiting=True)
+            self._tell_waiting(True)
             fcntl.flock(self._lock, fcntl.LOCK_EX)
-        self._tell(waiting=False)
+        self._tell_waiting(False)
 
     @contextlib.contextmanager
     def held(self) -> Iterator[None]:

@@ -1,1 +1,1 @@
-"""The job's main process. It starts the judge and the subjects and has them take turns. It never imports torch."""
+"""Run a job: start the checker and the runners, and send them requests in turn. This process never imports torch."""

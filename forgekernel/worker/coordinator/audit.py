@@ -1,10 +1,10 @@
-"""Send timed steps to the judge. Which ones is decided after they have run, in another process."""
+"""Send timed steps to the checker. The coordinator picks them after they have run, so a kernel cannot tell which."""
 
 import math
 import random
 
 from .checking import WRONG_WHEN_TIMED
-from .session import Session, Side
+from .session import RunningSide, Session
 
 # A step this much quicker than any that was verified may have skipped work. CPU times scatter more.
 _SUSPICIOUS = {"busy": 0.9, "call": 0.8}
@@ -12,7 +12,7 @@ _dice = random.SystemRandom()
 
 
 class Auditor:
-    def __init__(self, session: Session, side: Side, window: str, phase: str) -> None:
+    def __init__(self, session: Session, side: RunningSide, window: str, phase: str) -> None:
         self._session, self._side, self._window, self._phase = session, side, window, phase
         self._quickest_verified_ms = math.inf
         self._blocks = 0
@@ -21,7 +21,7 @@ class Auditor:
         """After each block: verify its quickest step if that is suspicious, and else sometimes any."""
         self._blocks += 1
         if self._window in ("pipelined", "sustained"):
-            # Only the last step is held, and the judge's work would disturb the host times of the next block.
+            # Only the last step is held, and the checker's work would disturb the host times of the next block.
             if surely:
                 self._verify(0, seeds[-1])
             return

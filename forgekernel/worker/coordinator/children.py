@@ -1,4 +1,4 @@
-"""The coordinator's end of the nursery, and of each process that it forks."""
+"""Start the fork server, and follow each process that it forks."""
 
 import contextlib
 import os
@@ -21,7 +21,7 @@ _LOG_TAIL_BYTES = 6000
 class ForkServer:
     def __init__(self, python: str, device: str, log: Path) -> None:
         self.log = log
-        self.requests, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
+        self.socket, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
         with theirs, log.open("wb") as output:
             try:
                 self.process = subprocess.Popen(
@@ -38,22 +38,22 @@ class ForkServer:
     def close(self) -> None:
         self.process.kill()
         self.process.wait()
-        self.requests.close()
+        self.socket.close()
 
 
 class Child:
-    """Asking for one does not wait for it: orders can be written to its pipe before it exists."""
+    """Asking for one does not wait for it: requests can be written to its pipe before it exists."""
 
-    def __init__(self, nursery: ForkServer, role: str, log: Path) -> None:
-        self._nursery, self.log = nursery, log
-        (their_orders, self.orders), (self.answers, their_answers) = os.pipe(), os.pipe()
+    def __init__(self, server: ForkServer, role: str, log: Path) -> None:
+        self._server, self.log = server, log
+        (their_requests, self.requests), (self.replies, their_replies) = os.pipe(), os.pipe()
         self._reports, their_reports = os.pipe()
-        theirs = [their_orders, their_answers, os.open(log, os.O_WRONLY | os.O_CREAT, 0o600), their_reports]
-        with contextlib.suppress(OSError):  # the nursery has died, which the closed pipes will tell
-            socket.send_fds(nursery.requests, [role.encode()], theirs)
+        theirs = [their_requests, their_replies, os.open(log, os.O_WRONLY | os.O_CREAT, 0o600), their_reports]
+        with contextlib.suppress(OSError):  # the fork server has died, which the closed pipes will tell
+            socket.send_fds(server.socket, [role.encode()], theirs)
         for descriptor in theirs:
             os.close(descriptor)
-        self._open = [self.orders, self.answers, self._reports]
+        self._open = [self.requests, self.replies, self._reports]
         # Its id and then its exit status, a line each.
         self._reported, self._ended = b"", False
 
@@ -72,7 +72,7 @@ class Child:
             return None
         numbers = self._reported.split()
         if not numbers:
-            return self._nursery.process.wait()
+            return self._server.process.wait()
         return int(numbers[1]) if numbers[1:] else -signal.SIGKILL
 
     def process_id(self) -> int | None:
@@ -87,19 +87,19 @@ class Child:
                 os.kill(process_id, number)
         return process_id is not None
 
-    def end_orders(self) -> None:
-        self._open.remove(self.orders)
-        os.close(self.orders)
+    def end_requests(self) -> None:
+        self._open.remove(self.requests)
+        os.close(self.requests)
 
     def kill(self) -> None:
-        """One that is not born yet finds its pipes closed, and leaves."""
+        """A process that has not been forked yet finds its pipes closed, and leaves."""
         if self._open and self.signal(signal.SIGKILL):
             self.wait(_KILL_LIMIT_S)
         while self._open:
             os.close(self._open.pop())
 
     def log_tail(self) -> str:
-        file = self.log if self._reported else self._nursery.log
+        file = self.log if self._reported else self._server.log
         with file.open("rb") as log:
             log.seek(max(0, file.stat().st_size - _LOG_TAIL_BYTES))
             return log.read().decode(errors="replace")

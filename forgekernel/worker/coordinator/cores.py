@@ -1,4 +1,7 @@
-"""Cores differ in speed, by a fifth and for seconds on a shared machine, and a process tends to stay on its own."""
+"""Keep the sides of a CPU comparison on one core.
+
+Cores differ in speed, by a fifth and for seconds on a shared machine, and a process tends to stay on its own core.
+"""
 
 import contextlib
 import os
@@ -18,7 +21,7 @@ def on_one_core(process_ids: Sequence[int | None]) -> Iterator[None]:
 
     def allow(cores: set[int]) -> None:
         for process_id in filter(None, process_ids):
-            # One that has died is found by the next order, and a sandbox may refuse.
+            # One that has died is found by the next request, and a sandbox may refuse.
             with contextlib.suppress(OSError):
                 os.sched_setaffinity(process_id, cores)
 

@@ -1,52 +1,61 @@
-"""Carry out the request in a job's folder, and leave the result beside it."""
+"""Carry out the request in a job's folder, and write the result beside it."""
 
 import json
 from pathlib import Path
+from typing import assert_never
 
-from .. import PROTOCOL
 from ..caches import Refusal
+from ..caches import tasks as caches
+from ..doctor import diagnosis, installing
 from ..hardware import probe
-from ..protocol.findings import JobFailure, Json
+from ..protocol import codec
+from ..protocol.caches import CacheMachineRequest, LoadCacheRequest, WarmupRequest
+from ..protocol.doctor import DiagnoseRequest, InstallRequest, LocateRequest
+from ..protocol.findings import JobFailure
+from ..protocol.gate import GateRequest, WatchRequest
+from ..protocol.requests import Failure, MeasureRequest, ProbeRequest, ProfileRequest
+from ..protocol.tasks import AnyRequest, decode_request
+from ..supervisor.folder import REQUEST, RESULT
+from . import gate, nsight, references, watch
 
 
-def main(folder: str) -> None:
-    job = Path(folder)
-    request = json.loads((job / "request.json").read_text())
-    if request["task"] in ("trial", "watch"):
-        (job / "request.json").unlink()  # its seed would tell a candidate the inputs to come
+def main(name: str) -> None:
+    folder = Path(name)
+    request = decode_request(json.loads((folder / REQUEST).read_bytes()))
+    if isinstance(request, GateRequest):
+        (folder / REQUEST).unlink()  # Its seed would tell a candidate the inputs to come.
     try:
-        result = _carry_out(request, job)
-    except JobFailure as failure:
-        result = {"failure": str(failure), "retryable": failure.retryable, "of_card": failure.of_card}
-    except Refusal as refusal:
-        result = {"failure": str(refusal), "retryable": False, "of_card": False, "refused": True}
-    (job / "result.part").write_text(json.dumps(result, allow_nan=False))
-    (job / "result.part").replace(job / "result.json")
-
-
-def _carry_out(request: Json, job: Path) -> Json:
-    if request["protocol"] != PROTOCOL:
-        raise JobFailure(f"The request has protocol {request['protocol']}, and this worker reads {PROTOCOL}.")
-    if request["task"] == "probe":
-        return probe.describe(request["packages"])
-    # Imported late, because a probe starts every command and should be quick.
-    from ..caches import tasks as caches
-    from ..doctor import diagnosis, installing
-    from . import gate, nsight, references
-    from . import watch as watching
-
-    if request.get("cache_file"):
         caches.load_for_job(request)
-    tasks = {
-        "measure": references.measure,
-        "trial": gate.try_candidate,
-        "watch": watching.serve,
-        "profile": nsight.profile,
-        "diagnose": diagnosis.diagnose,
-        "locate": installing.locate,
-        "install": installing.install,
-        "warmup": caches.warm,
-        "cache_load": caches.load,
-        "cache_machine": caches.describe,
-    }
-    return tasks[request["task"]](request, job)
+        result = _carry_out(request, folder)
+    except JobFailure as failure:
+        result = Failure(str(failure), failure.retryable, failure.of_card)
+    except Refusal as refusal:
+        result = Failure(str(refusal), retryable=False, refused=True)
+    codec.write(folder / RESULT, result)
+
+
+def _carry_out(request: AnyRequest, folder: Path) -> object:
+    match request:
+        case ProbeRequest():
+            return probe.describe(request.packages)
+        case MeasureRequest():
+            return references.measure(request, folder)
+        case WatchRequest():
+            return watch.serve(request, folder)
+        case GateRequest():
+            return gate.run(request, folder)
+        case ProfileRequest():
+            return nsight.profile(request, folder)
+        case DiagnoseRequest():
+            return diagnosis.diagnose(request, folder)
+        case LocateRequest():
+            return installing.locate(request)
+        case InstallRequest():
+            return installing.install(request, folder)
+        case WarmupRequest():
+            return caches.warm(request, folder)
+        case LoadCacheRequest():
+            return caches.load(request)
+        case CacheMachineRequest():
+            return caches.describe(request)
+    assert_never(request)

@@ -1,75 +1,97 @@
-"""The paired comparison: the two sides take turns until the interval settles the question."""
+"""Compare a side with its target: the two take turns until the interval of the speed-up settles the question."""
 
-import functools
+import statistics
 import time
 
-from ..protocol.findings import Json
-from ..stats.stopping import Comparison
+from ..protocol.gate import ArchivedTimes, Sampling, Thresholds
+from ..protocol.measurements import PairedTiming, SpeedComparison, Windows
+from ..protocol.runtime import Block
+from ..stats.stopping import Comparison, Estimate, Pair
 from ..windows import HOST_BOUND
+from . import sustained
 from .audit import Auditor
-from .session import Session, Side
-from .turns import take_turns
+from .session import RunningSide, Session
+from .turns import Turn, take_turns
 
 # A GPU that idles for this share of a pipelined step is waiting for the host, whatever the enqueue time says.
 _IDLE = 0.25
 
 
-def compare_steps(session: Session, candidate: Side, reference: Side | Json, windows: Json, *, audit: bool) -> Json:
-    """Compare in the anchor's window, and as whole steps too if the candidate's `windows` say the host is the limit."""
-    request = session.request
-    if isinstance(reference, Side):
-        reference.open()
-        reference.first_step(session.seeds("warm")[0], request["phase"])
-    candidate.call("release")
-    compare = functools.partial(compare_in, session, candidate, reference, windows["call"], audit)
-    anchor, whole_step, sustained = compare(session.anchor, request["min_speedup"]), None, None
-    may_pass = anchor["interval"].high >= request["min_speedup"] or request["sustained_sampling"]
-    if session.on_gpu and may_pass and _host_is_the_limit(windows):
-        whole_step = compare("pipelined", request["min_pipelined_speedup"], anchor["delay_ms"])
-    if request["sustained_sampling"]:
-        sustained = compare("sustained", request["min_speedup"], anchor["delay_ms"])
-    return {"anchor": anchor, "pipelined": whole_step, "sustained": sustained}
-
-
-def _host_is_the_limit(windows: Json) -> bool:
-    return bool(
-        windows["host"] >= HOST_BOUND * windows["pipelined"] or windows["busy"] < (1 - _IDLE) * windows["pipelined"]
-    )
-
-
-def compare_in(
+def compare_steps(
     session: Session,
-    candidate: Side,
-    reference: Side | Json,
-    step_ms: float,
+    side: RunningSide,
+    target: RunningSide | ArchivedTimes,
+    windows: Windows,
+    phase: str,
+    thresholds: Thresholds,
+    *,
     audit: bool,
-    window: str,
-    threshold: float,
-    delay_ms: float = 0.0,
-) -> Json:
-    """Reference time over candidate time. The reference is a live side, or the archive's windows and spreads.
+) -> SpeedComparison:
+    """Compare in the verdict's window, and as whole steps too if `windows` show the host to be the limit."""
+    running = [side]
+    if isinstance(target, RunningSide):
+        running.append(target)
+        target.warm_up(phase)
+    side.runner().release()
 
-    `delay_ms` is what an earlier comparison saw of another process on the GPU.
-    """
-    sustained = window == "sustained"
-    sampling = session.request["sustained_sampling" if sustained else "sampling"]
-    spread = 0.0 if isinstance(reference, Side) else reference["spreads"][window]
-    comparison = Comparison(window, threshold, sampling["looks"], sampling["budget_s"], spread)
-    auditor = Auditor(session, candidate, window, session.request["phase"])
-    turns = take_turns(session, {"candidate": candidate, "reference": reference}, window, step_ms)
-    blocks, estimate = [], None
-    while estimate is None:
-        turn = next(turns)
-        blocks.append(turn.blocks)
-        pair = turn.pair._replace(delay_ms=max(delay_ms, turn.pair.delay_ms))
-        near_deadline = session.limits.deadline - time.monotonic() < 5 + 3 * turn.seconds
-        estimate = comparison.add(pair, turn.seconds, last=near_deadline)
-        if audit:
-            auditor.consider(turn.seeds, turn.blocks["candidate"]["times_ms"], surely=estimate is not None)
+    def compare(window: str, threshold: float, sampling: Sampling, delay_ms: float = 0.0) -> PairedTiming:
+        """`delay_ms` is what an earlier comparison saw of another process on the GPU."""
+        archived, spread = None, 0.0
+        if isinstance(target, ArchivedTimes):
+            archived, spread = target.windows[window], target.spreads[window]
+        comparison = Comparison(window, threshold, sampling.looks, sampling.budget_s, spread)
+        auditor, turns = Auditor(session, side, window, phase), []
+        for turn in take_turns(session, running, window, phase, windows.call):
+            turns.append(turn)
+            near_deadline = session.limits.deadline - time.monotonic() < 5 + 3 * turn.seconds
+            estimate = comparison.add(pair_of(turn, archived, delay_ms), turn.seconds, last=near_deadline)
+            if audit:
+                auditor.consider(turn.seeds, turn.blocks[0].times_ms, surely=estimate is not None)
+            if estimate:
+                break
+        assert estimate is not None
+        return _timing(session, window, estimate, turns, comparison.spent_s)
+
+    anchor, whole_step, under_load = compare(session.anchor, thresholds.min_speedup, thresholds.sampling), None, None
+    may_pass = anchor.interval.high >= thresholds.min_speedup or thresholds.sustained_sampling
+    if may_pass and _host_is_the_limit(windows):
+        whole_step = compare("pipelined", thresholds.min_pipelined_speedup, thresholds.sampling, anchor.delay_ms)
+    if thresholds.sustained_sampling:
+        under_load = compare("sustained", thresholds.min_speedup, thresholds.sustained_sampling, anchor.delay_ms)
+    return SpeedComparison(anchor, whole_step, under_load)
+
+
+def _host_is_the_limit(windows: Windows) -> bool:
+    if windows.busy is None or windows.pipelined is None or windows.host is None:
+        return False
+    return windows.host >= HOST_BOUND * windows.pipelined or windows.busy < (1 - _IDLE) * windows.pipelined
+
+
+def pair_of(turn: Turn, archived_ms: float | None = None, delay_ms: float = 0.0) -> Pair:
+    """The turn's first block is the side's. The second is its target's, unless an archived time takes its place."""
+    own, other = turn.blocks[0], Block([archived_ms]) if archived_ms else turn.blocks[1]
+    # The mean is taken so that work which moves from one step of a block to another is still counted.
+    other_ms, own_ms = statistics.fmean(other.times_ms), statistics.fmean(own.times_ms)
+    delay_ms = max(delay_ms, own.delay_ms, other.delay_ms)
+    return Pair(other_ms, own_ms, other.wait_ms, own.wait_ms, delay_ms, turn.placement)
+
+
+def _timing(session: Session, window: str, estimate: Estimate, turns: list[Turn], spent_s: float) -> PairedTiming:
     if estimate.delay_ms:
         session.foreign_processes = max(1, session.foreign_processes)
-    found = estimate._asdict() | {"window": window, "pairs": len(blocks), "sampling_s": comparison.spent_s}
-    if not sustained:
-        return found | {"clocks": session.monitor.drain()}
-    loads = {name: sustained.summary([each[name] for each in blocks]) for name in blocks[0]}
-    return found | {"window": "busy", "clocks": loads["candidate"]["clocks"], "sides": loads}
+    loads = {}
+    if window == "sustained":
+        for place, name in enumerate(("candidate", "reference")[: len(turns[0].blocks)]):
+            loads[name] = sustained.summary([(turn.blocks[place], turn.clocks[place]) for turn in turns])
+    return PairedTiming(
+        interval=estimate.interval,
+        limit=estimate.limit,
+        reference_ms=estimate.reference_ms,
+        candidate_ms=estimate.candidate_ms,
+        delay_ms=estimate.delay_ms,
+        window="busy" if loads else window,
+        pairs=len(turns),
+        sampling_s=spent_s,
+        clocks=loads["candidate"].clocks if loads else session.monitor.drain(),
+        sides=loads,
+    )

@@ -1,23 +1,25 @@
-"""Orders to one child process, and its answers."""
+"""Send requests to one child process, and read its replies."""
 
 import collections
 import contextlib
 import itertools
-import json
 import os
 import select
 import signal
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Generic, TypeVar
 
+from ..protocol import codec, rpc
 from ..protocol.findings import Finding, Hung, Lost, job_failure
+from ..protocol.runtime import NumberedCall, Reply
 from .children import Child
 
 _EXIT_LIMIT_S = 20.0
 _POLL_S = 0.05
 _numbers = itertools.count()
+T = TypeVar("T")
 
 
 @dataclass
@@ -29,26 +31,37 @@ class Limits:
     interrupt: Callable[[], None] = lambda: None
 
 
-class Peer:
-    def __init__(self, child: Child, limits: Limits, trusted: str | None) -> None:
-        self.child, self._limits, self._trusted = child, limits, trusted
+class Peer(Generic[T]):
+    """`trusted` names a process whose failure is raised as the job's, and not as a finding."""
+
+    def __init__(self, interface: Callable[[], T], child: Child, limits: Limits, trusted: str | None) -> None:
+        self._interface, self.child, self._limits, self._trusted = interface, child, limits, trusted
         self._pending: collections.deque[int] = collections.deque()
         self._unread = b""
+        # Why a trusted process failed.
+        self.failure: Finding | None = None
 
-    def post(self, name: str, **arguments: Any) -> None:
-        """Send an order without waiting. The next `call` raises if it failed."""
+    def calls(self, limit_s: float | None = None) -> T:
+        """Each call waits for its reply, until `limit_s` or the job's deadline."""
+
+        def send(call: rpc.Call) -> object:
+            self._limits.interrupt()
+            self._post(call)
+            return self.last_reply(limit_s)
+
+        return rpc.proxy(self._interface, send)
+
+    def without_waiting(self) -> T:
+        """For calls that return nothing. The next call that waits raises if one of these has failed."""
+        return rpc.proxy(self._interface, self._post)
+
+    def _post(self, call: rpc.Call) -> None:
         self._pending.append(next(_numbers))
-        order = json.dumps({"id": self._pending[-1], "name": name, "arguments": arguments})
-        with contextlib.suppress(BrokenPipeError):  # reading the answer will tell how it died
-            os.write(self.child.orders, order.encode() + b"\n")
+        with contextlib.suppress(BrokenPipeError):  # Reading the reply will tell how it died.
+            os.write(self.child.requests, codec.dumps(NumberedCall(self._pending[-1], call)) + b"\n")
 
-    def call(self, name: str, limit_s: float | None = None, **arguments: Any) -> Any:
-        self._limits.interrupt()
-        self.post(name, **arguments)
-        return self.last_answer(limit_s)
-
-    def last_answer(self, limit_s: float | None = None) -> Any:
-        """Wait for every order that was posted."""
+    def last_reply(self, limit_s: float | None = None) -> object:
+        """Wait for every request that was sent."""
         value = None
         try:
             while self._pending:
@@ -56,6 +69,7 @@ class Peer:
                 value = _value_of(line, self._pending.popleft())
         except Finding as finding:
             if self._trusted:
+                self.failure = finding
                 raise job_failure(self._trusted, finding) from None
             raise
         return value
@@ -65,8 +79,8 @@ class Peer:
         end = min(deadline, start + limit_s) if limit_s else deadline
         while b"\n" not in self._unread:
             # A child of the process may hold the pipe open after the process itself has died.
-            if select.select([self.child.answers], [], [], _POLL_S)[0]:
-                if not (data := os.read(self.child.answers, 1 << 16)):
+            if select.select([self.child.replies], [], [], _POLL_S)[0]:
+                if not (data := os.read(self.child.replies, 1 << 16)):
                     raise self._died()
                 self._unread += data
             elif self.child.wait(0) is not None:
@@ -94,7 +108,7 @@ class Peer:
 
     def finish(self) -> None:
         """Let the process end by itself, and raise if it does not end well."""
-        self.child.end_orders()
+        self.child.end_requests()
         code = self.child.wait(max(3.0, min(_EXIT_LIMIT_S, self._limits.deadline - time.monotonic())))
         if code is None:
             raise self._hung("It hung at exit, after its last step.")
@@ -105,14 +119,13 @@ class Peer:
         self.child.kill()
 
 
-def _value_of(line: bytes, expected: int) -> Any:
+def _value_of(line: bytes, expected: int) -> object:
     try:
-        answer = json.loads(line)
-        in_turn = answer["id"] == expected
-    except (ValueError, KeyError, TypeError):
-        in_turn = False
-    if not in_turn:
+        reply = codec.loads(Reply, line)
+    except ValueError:
+        reply = None
+    if reply is None or reply.id != expected:
         raise Finding("rejected", "It wrote to the pipe on which its process answers forge.")
-    if "finding" in answer:
-        raise Finding.from_json(answer["finding"])
-    return answer["value"]
+    if reply.finding:
+        raise Finding.of(reply.finding)
+    return reply.value

@@ -1,55 +1,65 @@
-"""One job's processes, seeds and clock, and the passage of a step from a subject to the judge."""
+"""Keep one job's processes, seeds and deadline, and pass steps from a runner to the checker."""
 
 import collections
+import functools
 import hashlib
 import itertools
 import math
 import sys
 import time
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
 from ..hardware import peaks
 from ..hardware.nvml import Monitor
 from ..progress import report_progress
-from ..protocol.findings import Finding, JobFailure, Json, Verdict, job_failure
-from ..runtime.sources import read_journal
+from ..protocol.cards import Side, Workload
+from ..protocol.findings import Finding, FindingRecord, JobFailure, TensorError, Verdict, job_failure
+from ..protocol.requests import CardRequest
+from ..protocol.runtime import Block, ChannelAddress, CheckerCalls, Costs, MissingWindow, RunnerCalls
+from ..runtime.sources import read_journal, source_hash
 from .children import Child, ForkServer
 from .peer import Limits, Peer
 
-# Once a step has compiled, this much silence beyond its known duration is a hang.
+# Once a step has compiled, a runner that is silent for this long beyond the step's known duration has hung.
 _PATIENCE_S = 60.0
 
 
-class Side:
-    """An implementation in a process of its own. `trusted` names one whose failure is the job's, not a finding."""
+class RunningSide:
+    """A side in a runner of its own. The failure of a `trusted` one is raised as the job's, and not as a finding."""
 
-    def __init__(self, session: "Session", implementation: Json, trusted: str | None = None) -> None:
-        self._session, self._trusted = session, trusted
+    def __init__(self, session: "Session", side: Side, *, trusted: bool = False) -> None:
+        self._session, self.side = session, side
+        self._trusted = f"The {'target' if side.role == 'candidate' else 'reference'} {side.name}" if trusted else None
         self._journal = session.new_path("sources")
-        self._implementation = implementation | {"journal": str(self._journal)}
-        if implementation.keys() & {"depth", "python"}:
-            self._implementation["builds"] = str(session.new_path("builds"))
+        self._builds = str(session.new_path("builds")) if side.checkout or side.python else None
         self._first_step_s = 0.0
-        # Its import, and its first step on each shape.
+        # The time of its import, and of its first step on each shape.
         self.compile_s = 0.0
         self._start()
 
     def _start(self) -> None:
-        self.peer = self._session.subject(self._trusted, self._implementation.get("python"))
-        self.peer.post("load", implementation=self._implementation)
+        self.peer = self._session.new_runner(self._trusted, self.side.python)
+        self.peer.without_waiting().load(self.side, str(self._journal), self._builds)
 
-    def sources(self) -> tuple[dict[str, str], list[str]]:
+    def runner(self, steps: int = 0) -> RunnerCalls:
+        """For a request whose code has compiled. It may take as long as this many steps, and some more."""
+        return self.peer.calls(_PATIENCE_S + 3 * (steps + 1) * self._first_step_s)
+
+    def sources(self) -> tuple[dict[str, bytes], list[str]]:
         """The local files that it has read so far, and those that it did not find."""
         return read_journal(self._journal)
 
-    def discard(self) -> None:
-        self.peer.kill()
+    def source_hash(self) -> str | None:
+        sources, _ = self.sources()
+        return source_hash(sources) if sources else None
+
+    def remove_files(self) -> None:
         for file in (self.peer.child.log, self._journal):
             file.unlink(missing_ok=True)
 
     def attach(self) -> None:
-        self.compile_s += self.peer.call("attach", address=self._session.mailbox)
+        self.compile_s += self.peer.calls().attach(self._session.channel)
 
     def restart(self) -> None:
         self.peer.kill()
@@ -59,153 +69,169 @@ class Side:
 
     def open(self) -> None:
         self._first_step_s = 0.0
-        self.peer.call("open", **self._session.opening)
+        self.peer.calls().open(self._session.workload, self._session.constant_seed)
 
     def first_step(self, seed: int, phase: str) -> float:
-        """A step that may compile and autotune, so only the job's deadline limits it. Returns its seconds."""
+        """Run a step that may compile and autotune, so that only the deadline limits it. Returns its seconds."""
         start = time.monotonic()
-        step_s: float = self.peer.call("step", seed=seed, phase=phase)
+        step_s = self.peer.calls().step(seed, phase)
         self._first_step_s = max(self._first_step_s, time.monotonic() - start)
         return step_s
 
-    def call(self, name: str, **arguments: Any) -> Any:
-        steps = len(arguments.get("seeds", ())) + 1
-        return self.peer.call(name, _PATIENCE_S + 3 * steps * self._first_step_s, **arguments)
+    def warm_up(self, phase: str) -> None:
+        """Get ready to be timed on the session's workload."""
+        self.open()
+        self.first_step(self._session.seeds("warm")[0], phase)
 
 
 class Session:
-    workload: Json
-    costs: Json
-    opening: Json
+    # The open workload.
+    workload: Workload
+    costs: Costs
 
-    def __init__(self, request: Json, folder: Path) -> None:
-        self.request, self._folder = request, folder
-        self.on_gpu = request["device"] == "cuda"
+    def __init__(self, request: CardRequest[object], folder: Path) -> None:
+        self._request, self._folder = request, folder
+        self.on_gpu = request.device == "cuda"
         # The window that a verdict rests on.
         self.anchor = "busy" if self.on_gpu else "call"
-        self.limits = Limits(time.monotonic() + request["timeout_s"])
-        self.monitor = Monitor(request["gpu_uuid"])
+        self.limits = Limits(math.inf)
+        self.monitor = Monitor(request.gpu_uuid)
         self.foreign_processes = self.monitor.process_count()
-        self._nurseries: dict[str, ForkServer] = {}
-        self._peers: list[Peer] = []
-        self._spares: list[Peer] = []
+        self._fork_servers: dict[str, ForkServer] = {}
+        self._children: list[Child] = []
+        self._standby: list[Peer[RunnerCalls]] = []
         self._numbers = itertools.count()
-        self._draws: collections.Counter[tuple[str, str]] = collections.Counter()
-        self._mailbox: Json | None = None
+        self.begin(request.seed)
         self.progress("importing")
-        self.judge = self._spawn("judge", "The card's op.py or trusted reference")
+        checker = Peer(CheckerCalls, self._fork("checker"), self.limits, "The card's op.py or trusted reference")
+        checker.without_waiting().start(request.card, request.device)
+        self.checker = checker.calls()
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        for peer in reversed(self._peers):
-            peer.kill()
-        for nursery in self._nurseries.values():
-            nursery.close()
+        for child in reversed(self._children):
+            child.kill()
+        for server in self._fork_servers.values():
+            server.close()
+
+    def begin(self, seed: int, *, subject: str = "", keep_answers: bool = False) -> None:
+        """Start the deadline and the seeds anew. `subject` names a side in the progress reports.
+
+        With `keep_answers` the checker caches the oracle's results, which pays if the same seed will come again.
+        """
+        self._seed, self._subject, self._keep_answers = seed, subject, keep_answers
+        self._draws = collections.Counter[tuple[str, str]]()
+        self.limits.deadline = time.monotonic() + self._request.timeout_s
+
+    def recount_foreign_processes(self) -> None:
+        self._children = [child for child in self._children if child.is_open]
+        self.foreign_processes = max(0, self.monitor.process_count() - len(self._children))
 
     def new_path(self, kind: str) -> Path:
         return self._folder / f"{kind}-{next(self._numbers)}"
 
-    def begin(self, changes: Json) -> None:
-        """Go on with the same processes as if the job had just begun, with these changes to its request."""
-        self.request = self.request | changes
-        self.limits.deadline = time.monotonic() + self.request["timeout_s"]
-        self._draws.clear()
-        self._peers = [peer for peer in self._peers if peer.child.is_open]
-        self.foreign_processes = max(0, self.monitor.process_count() - len(self._peers))
+    def _fork(self, role: str, python: str | None = None) -> Child:
+        python = python or sys.executable
+        if python not in self._fork_servers:
+            log = self.new_path("fork-server").with_suffix(".log")
+            self._fork_servers[python] = ForkServer(python, self._request.device, log)
+        self._children.append(Child(self._fork_servers[python], role, self.new_path(role).with_suffix(".log")))
+        return self._children[-1]
 
-    def _spawn(self, role: str, trusted: str | None, python: str = sys.executable) -> Peer:
-        if python not in self._nurseries:
-            self._nurseries[python] = ForkServer(
-                python, self.request["device"], self.new_path("nursery").with_suffix(".log")
-            )
-        child = Child(self._nurseries[python], role, self.new_path(role).with_suffix(".log"))
-        self._peers.append(Peer(child, self.limits, trusted))
-        self._peers[-1].post("start", card=self.request["card"], device=self.request["device"])
-        return self._peers[-1]
+    def _start_runner(self, trusted: str | None = None, python: str | None = None) -> Peer[RunnerCalls]:
+        peer = Peer(RunnerCalls, self._fork("runner", python), self.limits, trusted)
+        peer.without_waiting().start(self._request.card, self._request.device)
+        return peer
 
-    def subject(self, trusted: str | None, python: str | None) -> Peer:
-        if self._spares and not trusted:
-            return self._spares.pop(0)
-        return self._spawn("subject", trusted, python or sys.executable)
+    def new_runner(self, trusted: str | None, python: str | None) -> Peer[RunnerCalls]:
+        if self._standby and not (trusted or python):
+            return self._standby.pop(0)
+        return self._start_runner(trusted, python)
 
-    def keep_spares(self, count: int) -> None:
-        while len(self._spares) < count:
-            self._spares.append(self._spawn("subject", None))
-            self._spares[-1].post("rehearse", workload=self.request["workloads"][0])
+    def keep_on_standby(self, count: int) -> None:
+        while len(self._standby) < count:
+            self._standby.append(self._start_runner())
+            self._standby[-1].without_waiting().prewarm(self._request.workloads[0])
 
-    def await_spares(self) -> None:
-        """A spare uses the device as it starts, so nothing may be timed meanwhile."""
+    def await_standby(self) -> None:
+        """A standby process uses the device as it starts, so nothing may be timed meanwhile."""
         try:
-            for spare in self._spares:
-                spare.last_answer()
+            for peer in self._standby:
+                peer.last_reply()
         except Finding as finding:
-            raise job_failure("A spare process", finding) from None
+            raise job_failure("A standby process", finding) from None
 
-    @property
-    def mailbox(self) -> Json:
-        if self._mailbox is None:
-            self._mailbox = self.judge.call("create_mailbox", folder=str(self._folder))
-        assert self._mailbox is not None
-        return self._mailbox
+    @functools.cached_property
+    def channel(self) -> ChannelAddress:
+        return self.checker.create_channel(str(self._folder))
 
     def progress(self, stage: str) -> None:
-        report_progress(self._folder, stage)
+        report_progress(self._folder, f"{self._subject}: {stage}" if self._subject else stage)
 
     def seeds(self, purpose: str, count: int = 1) -> list[int]:
         """New seeds. They follow from the job's seed and the workload alone, so `--seed` repeats any one workload."""
-        stream = self.workload["name"], purpose
+        stream = self.workload.name, purpose
         self._draws[stream] += count
-        return [self._seed(f"{purpose}/{self._draws[stream] - back}") for back in range(count)]
+        return [self._derived_seed(f"{purpose}/{self._draws[stream] - back}") for back in range(count)]
 
-    def _seed(self, label: str) -> int:
-        digest = hashlib.sha256(f"{self.request['seed']}/{self.workload['name']}/{label}".encode()).digest()
-        return int.from_bytes(digest[:7])
+    @property
+    def constant_seed(self) -> int:
+        return self._derived_seed("constants")
 
-    def open(self, workload: Json) -> None:
+    def _derived_seed(self, label: str) -> int:
+        return int.from_bytes(hashlib.sha256(f"{self._seed}/{self.workload.name}/{label}".encode()).digest()[:7])
+
+    def open(self, workload: Workload) -> None:
         self.workload = workload
-        self.opening = {"workload": workload, "constant_seed": self._seed("constants")}
-        self.judge.call("open", **self.opening)
-        self.costs = self.judge.call("costs", workload=workload)
+        self.costs = self.checker.open(workload, self.constant_seed)
 
     def verify(
-        self, side: Side, index: int, seed: int, phase: str, *, if_wrong: str = "", verdict: Verdict = "incorrect"
-    ) -> list[Json]:
-        """Have the judge check a step that `side` holds. Returns each error beside its limit.
+        self,
+        side: RunningSide,
+        index: int,
+        seed: int,
+        phase: str,
+        *,
+        if_wrong: str = "",
+        verdict: Verdict = "incorrect",
+    ) -> list[TensorError]:
+        """Have the checker verify a step that `side` holds. Returns each error beside its limit.
 
         `if_wrong` and `verdict` say what wrong numbers mean in this step, given that earlier ones were right.
         """
-        manifest, keep = side.call("pack", index=index), self.request.get("keep_answers", False)
-        answer = self.judge.call("expect", seed=seed, phase=phase, manifest=manifest, keep=keep)
-        if "finding" not in answer:
-            for offset in range(0, answer["size_bytes"], self.mailbox["size_bytes"]):
-                side.call("put", offset=offset)
-                self.judge.call("take", offset=offset)
-            answer = self.judge.call("verify")
-        self.judge.call("make_room")
-        if "finding" in answer:
-            finding = Finding.from_json(answer["finding"])
-            if if_wrong and finding.verdict == "incorrect":
-                raise Finding(verdict, if_wrong, *finding.reasons, mismatches=finding.mismatches)
-            raise finding
-        errors: list[Json] = answer["errors"]
-        return errors
+        outcome = self._send_to_checker(side, index, seed, phase)
+        self.checker.make_room()
+        if not isinstance(outcome, FindingRecord):
+            return outcome
+        if if_wrong and outcome.verdict == "incorrect":
+            raise Finding(verdict, if_wrong, *outcome.reasons, mismatches=outcome.mismatches)
+        raise Finding.of(outcome)
 
-    def block(self, side: Side, window: str, seeds: list[int], phase: str) -> Json:
-        self.await_spares()
-        reading: Json = side.call("block", window=window, seeds=seeds, phase=phase)
-        if "missing" in reading:
-            raise JobFailure(f"The {window} window cannot be measured: {reading['missing']}.", retryable=True)
-        if not all(isinstance(each, float) and 0 <= each < math.inf for each in reading["times_ms"]):
-            raise Finding("rejected", f"Its process reported the times {reading['times_ms']}.")
-        return reading
+    def _send_to_checker(
+        self, side: RunningSide, index: int, seed: int, phase: str
+    ) -> list[TensorError] | FindingRecord:
+        size_bytes = self.checker.expect(seed, phase, side.runner().pack(index), self._keep_answers)
+        if isinstance(size_bytes, FindingRecord):
+            return size_bytes
+        for offset in range(0, size_bytes, self.channel.size_bytes):
+            side.runner().put(offset)
+            self.checker.take(offset)
+        return self.checker.verify()
+
+    def block(self, side: RunningSide, window: str, seeds: list[int], phase: str) -> Block:
+        self.await_standby()
+        block = side.runner(len(seeds)).block(window, seeds, phase)
+        if isinstance(block, MissingWindow):
+            raise JobFailure(f"The {window} window cannot be measured: {block.reason}.", retryable=True)
+        if not all(0 <= each < math.inf for each in block.times_ms):
+            raise Finding("rejected", f"Its process reported the times {block.times_ms}.")
+        return block
 
     def check_floor(self, time_ms: float, phase: str) -> None:
-        flops, moved = self.costs["flops"][phase], self.costs["bytes"][phase]
-        floor_ms = peaks.floor_ms(
-            self.request["device"], self.request["hardware"], flops, moved, self.costs["cache_bytes"]
-        )
+        flops, moved = self.costs.flops[phase], self.costs.bytes_moved[phase]
+        floor_ms = peaks.floor_ms(self._request.device, self._request.hardware, flops, moved, self.costs.cache_bytes)
         if time_ms <= floor_ms:
             raise Finding(
                 "rejected",

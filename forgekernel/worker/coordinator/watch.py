@@ -1,81 +1,77 @@
-"""The job behind `watch`. The judge and the references stay, and each order tries the candidate in a spare process."""
+"""Serve `watch`. The checker and the targets stay, and each save runs in a standby process that is already warm."""
 
 import contextlib
 import functools
 import time
 from pathlib import Path
+from typing import NoReturn
 
 from ..hardware import locks
+from ..message_queue import MessageQueue
 from ..progress import report_progress
-from ..protocol.findings import Json
-from ..protocol.messages import TO_CLIENT, TO_JOB, Letters
-from . import gate
-from . import quick_check as first_look
-from .session import Session, Side
+from ..protocol.gate import GateRequest, WatchReply, WatchRequest
+from .gate import Gate
+from .session import Session
+from .targets import Targets
 
 # One for the next save, and one for the confirmation that may come before it.
-_SPARES = 2
+_STANDBY = 2
 _POLL_S = 0.01
 
 
 class _Superseded(Exception):
-    """A newer order is waiting."""
+    """A newer request is waiting."""
 
 
-def serve(request: Json, folder: Path) -> Json:
-    """Never returns: the client ends the job."""
-    orders, answers = Letters(folder, TO_JOB), Letters(folder, TO_CLIENT)
+def serve(watch: WatchRequest, folder: Path) -> NoReturn:
+    """Run until the client ends the job."""
+    requests, replies = MessageQueue(folder, GateRequest), MessageQueue(folder, WatchReply)
 
     def interrupt() -> None:
-        if orders.waiting():
+        if requests.waiting():
             raise _Superseded
 
     # Between saves the GPU is left to other jobs.
-    turn = functools.partial(locks.held, request["gpu_uuid"], functools.partial(report_progress, folder))
+    gpu_lock = functools.partial(locks.held, watch.gpu_uuid, functools.partial(report_progress, folder))
     with contextlib.ExitStack() as stack:
-        with turn():
-            session = stack.enter_context(Session(request, folder))
-            references = _prepare(session)
+        with gpu_lock():
+            session = stack.enter_context(Session(watch, folder))
+            targets = _warm_targets(session, watch)
         session.limits.interrupt = interrupt
         while True:
-            with turn():
-                while order := orders.take():
-                    answers.post(_attempt(session, references, order))
-                    session.begin({})
-                    session.keep_spares(_SPARES)
+            with gpu_lock():
+                while request := requests.take():
+                    replies.post(_attempt(session, targets, request))
+                    session.begin(request.seed)
+                    session.keep_on_standby(_STANDBY)
                     with contextlib.suppress(_Superseded):
-                        session.await_spares()
-                        session.judge.call("release")
+                        session.await_standby()
+                        session.checker.release()
             session.progress("waiting for a save")
-            while not orders.waiting():
+            while not requests.waiting():
                 time.sleep(_POLL_S)
 
 
-def _prepare(session: Session) -> dict[str, Side]:
-    references = gate.start_references(session)
-    session.keep_spares(_SPARES + 1)
-    for workload in session.request["workloads"]:
-        name = session.request["targets"][workload["name"]]["name"]
-        session.progress(f"{workload['name']}: warming {name}")
+def _warm_targets(session: Session, watch: WatchRequest) -> Targets:
+    targets = Targets(session, watch.sides)
+    running = {name: targets.running(target.side) for name, target in watch.targets.items()}
+    session.keep_on_standby(_STANDBY + 1)
+    for workload in watch.workloads:
+        session.progress(f"{workload.name}: warming {running[workload.name].side.name}")
         session.open(workload)
-        references[name].open()
-        references[name].first_step(session.seeds("warm")[0], session.request["phase"])
-    session.await_spares()
-    return references
+        running[workload.name].warm_up(watch.phase)
+    session.await_standby()
+    return targets
 
 
-def _attempt(session: Session, references: dict[str, Side], order: Json) -> Json:
-    """The outcome is None if a newer order cut it short."""
-    session.begin(order)
-    procedure = gate.whole_trial if order["whole"] else first_look.look
-    answer: Json = {"outcome": None, "sources": {}, "absent": [], "compile_s": 0.0}
+def _attempt(session: Session, targets: Targets, request: GateRequest) -> WatchReply:
+    session.recount_foreign_processes()
+    gate, result = Gate(request), None
     with contextlib.suppress(_Superseded):
         session.limits.interrupt()
-        candidate = Side(session, order["candidate"])
-        try:
-            answer["outcome"] = gate.carry_out(procedure, session, candidate, references)
-        finally:
-            answer["sources"], answer["absent"] = candidate.sources()
-            answer["compile_s"] = candidate.compile_s
-            candidate.discard()
-    return answer
+        result = gate.run(session, targets)
+    if gate.current is None:
+        return WatchReply()
+    sources, absent = gate.current.sources()
+    gate.current.remove_files()
+    return WatchReply(result, sources, absent, gate.current.compile_s)

@@ -1,20 +1,21 @@
-"""The job behind `doctor`: describe the host, try ncu, and try each reference in a process of its own."""
+"""Describe the host, try ncu, and try each reference in a process of its own."""
 
 import contextlib
-import json
 import os
 import re
 import subprocess
 import sys
 import tempfile
 from concurrent.futures import ThreadPoolExecutor, as_completed
+from dataclasses import replace
 from pathlib import Path
 
 from .. import BOOT
 from ..caches import loading
 from ..hardware import inventory, nsight_command
 from ..progress import report_progress
-from ..protocol.findings import Json
+from ..protocol import codec
+from ..protocol.doctor import Attempt, DiagnoseRequest, DiagnoseResult, NcuAttempt, ReferenceProbe
 
 _MOST_AT_ONCE = 20
 # torch and ncu get this long whatever the limit for a reference is, because the rules rest on their answers.
@@ -22,10 +23,10 @@ _LEAST_FOR_FACTS_S = 40.0
 _ONE_KERNEL = "import torch; torch.ones(1024, device='cuda'); torch.cuda.synchronize()"
 
 
-def diagnose(request: Json, folder: Path) -> Json:
-    # Before any attempt starts, so that none counts among the card's other processes.
-    machine = inventory.describe(request["modules"], request["distributions"])
-    orders, limit_s, on_gpu = request["orders"], request["limit_s"], request["device"] == "cuda"
+def diagnose(request: DiagnoseRequest, folder: Path) -> DiagnoseResult:
+    # Before any attempt starts, so that none counts among the GPU's other processes.
+    machine = inventory.describe(request.modules, request.distributions)
+    probes, limit_s, on_gpu = request.orders, request.limit_s, request.device == "cuda"
     facts_limit_s = max(limit_s, _LEAST_FOR_FACTS_S)
     # Not in the job's folder, which a backend may keep or copy.
     with (
@@ -34,19 +35,19 @@ def diagnose(request: Json, folder: Path) -> Json:
     ):
         scratch = Path(name)
         env = os.environ | (scratch_caches(scratch) if on_gpu else {})
-        ncu = pool.submit(_try_ncu, on_gpu, request["metrics"], scratch, facts_limit_s)
-        torch = pool.submit(_attempt, {}, scratch, env, facts_limit_s)
-        running = [pool.submit(_attempt, order, scratch, env, limit_s) for order in orders]
-        report_progress(folder, f"trying {len(orders)} references")
+        ncu = pool.submit(_try_ncu, on_gpu, request.metrics, scratch, facts_limit_s)
+        torch = pool.submit(_attempt, None, scratch, env, facts_limit_s)
+        running = [pool.submit(_attempt, probe, scratch, env, limit_s) for probe in probes]
+        report_progress(folder, f"trying {len(probes)} references")
         for count, _ in enumerate(as_completed(running), 1):
-            report_progress(folder, f"tried {count} of {len(orders)} references")
-        result = {"machine": machine, "ncu": ncu.result(), "torch": torch.result()}
+            report_progress(folder, f"tried {count} of {len(probes)} references")
+        of_ncu, of_torch = ncu.result(), torch.result()
         attempts = [each.result() for each in running]
         for index, attempt in enumerate(attempts):
-            if attempt.get("out_of_memory") and len(orders) > 1:
+            if attempt.out_of_memory and len(probes) > 1:
                 report_progress(folder, "trying a reference again, alone")
-                attempts[index] = _attempt(orders[index], scratch, env, limit_s)
-    return result | {"attempts": attempts}
+                attempts[index] = _attempt(probes[index], scratch, env, limit_s)
+    return DiagnoseResult(machine, of_ncu, of_torch, attempts)
 
 
 def scratch_caches(scratch: Path) -> dict[str, str]:
@@ -83,28 +84,28 @@ def run_logged(command: list[str], limit_s: float, env: dict[str, str] | None = 
         return code, log.read().decode(errors="replace").strip()
 
 
-def _attempt(order: Json, scratch: Path, env: dict[str, str], limit_s: float) -> Json:
+def _attempt(probe: ReferenceProbe | None, scratch: Path, env: dict[str, str], limit_s: float) -> Attempt:
+    """Without a reference, try torch alone."""
     folder = Path(tempfile.mkdtemp(dir=scratch))
-    order_file, state_file = folder / "order.json", folder / "state.json"
-    order_file.write_text(json.dumps(order))
+    probe_file, state_file = folder / "probe.json", folder / "state.json"
+    codec.write(probe_file, probe)
     code, log = run_logged(
-        [sys.executable, BOOT, "doctor.reference_probe", str(order_file), str(state_file)], limit_s, env
+        [sys.executable, BOOT, "doctor.reference_probe", str(probe_file), str(state_file)], limit_s, env
     )
-    state: Json = json.loads(state_file.read_text()) if state_file.exists() else {"stage": "torch"}
-    return state | {"exit_code": code, "log": log}
+    return replace(codec.read(Attempt, state_file) or Attempt("torch", None), exit_code=code, log=log)
 
 
-def _try_ncu(on_gpu: bool, metrics: list[str], scratch: Path, limit_s: float) -> Json | None:
+def _try_ncu(on_gpu: bool, metrics: list[str], scratch: Path, limit_s: float) -> NcuAttempt | None:
     """Read one kernel's counters. The driver's settings alone do not tell: a container or a sandbox may refuse."""
     ncu = inventory.cuda_tool("ncu")
     if ncu is None:
         return None
     version = re.search(r"Version (\d[\d.]*)", run_logged([ncu, "--version"], limit_s)[1])
-    found = {"path": ncu, "version": version[1] if version else None, "tried": on_gpu}
+    found = NcuAttempt(ncu, version[1] if version else None, tried=on_gpu)
     if not on_gpu:
         return found
     report = scratch / "ncu.csv"
     command = nsight_command.build(metrics, report, [sys.executable, "-c", _ONE_KERNEL], first_launch=True)
     code, log = run_logged(command, limit_s)
     text = report.read_text(errors="replace") if report.exists() else ""
-    return found | {"exit_code": code, "log": log, "report": text}
+    return replace(found, exit_code=code, log=log, report=text)

@@ -1,4 +1,4 @@
-"""The jobs behind a fix: find out whether a wheel is published, and install. Nothing else in forge installs."""
+"""Find out whether a wheel is published, and install packages. Nothing else in forge installs anything."""
 
 import hashlib
 import http.client
@@ -11,15 +11,15 @@ from pathlib import Path
 
 from ..hardware.inventory import distribution_version
 from ..progress import report_progress
-from ..protocol.findings import Json
+from ..protocol.doctor import InstallOutcome, InstallRequest, InstallResult, LocateRequest, LocateResult
 from .diagnosis import run_logged
 
 _LOOKUP_LIMIT_S = 5.0
 
 
-def locate(request: Json, folder: Path) -> Json:
+def locate(request: LocateRequest) -> LocateResult:
     with ThreadPoolExecutor() as pool:
-        return {"published": dict(zip(request["urls"], pool.map(_is_published, request["urls"]), strict=True))}
+        return LocateResult(dict(zip(request.urls, pool.map(_is_published, request.urls), strict=True)))
 
 
 def _is_published(url: str) -> bool | None:
@@ -33,19 +33,19 @@ def _is_published(url: str) -> bool | None:
         return None
 
 
-def install(request: Json, folder: Path) -> Json:
+def install(request: InstallRequest, folder: Path) -> InstallResult:
     """Run each command under the limit. A failure does not stop the rest; a change to torch does."""
     before = _torch()
     constraints = folder / "constraints.txt"
     constraints.write_text(f"torch=={before[0]}\n" if before[0] else "")
     outcomes = []
-    for step in request["steps"]:
-        report_progress(folder, f"installing {step['name']}")
-        code, log = run_logged([*step["command"], "--constraint", str(constraints)], request["limit_s"])
-        outcomes.append({"exit_code": code, "log": log})
+    for step in request.steps:
+        report_progress(folder, f"installing {step.name}")
+        code, log = run_logged([*step.command, "--constraint", str(constraints)], request.limit_s)
+        outcomes.append(InstallOutcome(code, log))
         if _torch() != before:
-            return {"outcomes": outcomes, "torch_changed": True}
-    return {"outcomes": outcomes, "torch_changed": False}
+            return InstallResult(outcomes, torch_changed=True)
+    return InstallResult(outcomes, torch_changed=False)
 
 
 def _torch() -> tuple[str | None, str]:

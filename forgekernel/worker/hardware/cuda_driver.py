@@ -4,7 +4,6 @@ import ctypes
 import functools
 import os
 import uuid
-from typing import Any
 
 _LIMIT_STACK_BYTES = 0
 _LIMIT_PERSISTING_L2_BYTES = 6
@@ -29,7 +28,7 @@ def _library() -> ctypes.CDLL:
     return ctypes.CDLL("libcuda.so.1")
 
 
-def _call(name: str, *arguments: Any) -> None:
+def _call(name: str, *arguments: object) -> None:
     if status := getattr(_library(), name)(*arguments):
         raise DriverError(name, status)
 

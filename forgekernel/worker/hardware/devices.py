@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from ..protocol.findings import Finding, Json
+from ..protocol.findings import Finding
 from . import cuda_driver
 
 # All bits set is a NaN in every floating-point format.
@@ -18,7 +18,7 @@ _POISON = 0xFF
 _M_PERTURB = -6
 _CYCLES_PER_MS = 2_000_000
 # The driver wipes freed memory in the background, which slows memory-bound kernels by up to 17%. An H100 wipes
-# about 500 GB a second; this leaves room for slower cards.
+# about 500 GB a second; this leaves room for slower GPUs.
 WIPED_BYTES_PER_S = 200e9
 _NEARLY_EMPTY = 0.75
 # The largest tensor that torch's allocator cuts from a small segment.
@@ -56,7 +56,7 @@ class Cpu:
         finally:
             mallopt(_M_PERTURB, 0)
 
-    def peak_memory_bytes(self, prepare: Callable[[], Callable[[], Any]], constant_bytes: int = 0) -> int:
+    def peak_memory_bytes(self, prepare: Callable[[], Callable[[], object]], constant_bytes: int = 0) -> int:
         """Only what the step allocates, so the inputs that stay need no allowing for."""
         step = prepare()
         with torch.autograd.profiler.profile(profile_memory=True, use_kineto=True) as profiler:
@@ -109,7 +109,7 @@ class Gpu:
         self.settle()
 
     def make_room(self) -> None:
-        """Release unless the card is nearly empty. The wipe, and allocating again, take as long as most oracles."""
+        """Release unless the GPU is nearly empty. The wipe, and allocating again, take as long as most oracles."""
         free_bytes, total_bytes = torch.cuda.mem_get_info()
         if free_bytes < _NEARLY_EMPTY * total_bytes:
             torch.cuda.empty_cache()
@@ -167,7 +167,7 @@ class Gpu:
                     address += block["size"]
         yield
 
-    def peak_memory_bytes(self, prepare: Callable[[], Callable[[], Any]], constant_bytes: int = 0) -> int:
+    def peak_memory_bytes(self, prepare: Callable[[], Callable[[], object]], constant_bytes: int = 0) -> int:
         """All that is held at the step's peak, with workspaces from earlier calls, less the inputs that stay."""
         held_bytes = torch.cuda.memory_allocated() - self._own_bytes - constant_bytes
         step = prepare()
@@ -184,7 +184,7 @@ class Gpu:
             raise Finding("rejected", "It keeps data in L2 by persistence. Every step starts from a cold L2.")
 
 
-def _segments() -> list[Json]:
+def _segments() -> list[dict[str, Any]]:
     """The allocator's, except a graph's private pool, whose free blocks are in use on replay."""
     return [segment for segment in torch.cuda.memory_snapshot() if not any(segment["segment_pool_id"])]
 

@@ -1,4 +1,4 @@
-"""What `doctor` needs to know of this host beyond a probe. No library that it asks about is imported."""
+"""Describe this host in the detail that `doctor` needs, without importing any library that it asks about."""
 
 import contextlib
 import importlib.metadata
@@ -8,24 +8,31 @@ import shutil
 import sys
 from pathlib import Path
 
-from ..protocol.findings import Json
+from ..protocol.doctor import Inventory, Process
 from . import probe
 
 
-def describe(modules: list[str], distributions: list[str]) -> Json:
+def describe(modules: list[str], distributions: list[str]) -> Inventory:
     """Modules are versioned as a baseline's key versions them, and distributions by their metadata."""
     machine = probe.describe(modules)
-    versions = {name: distribution_version(name) for name in distributions} | machine.pop("packages")
+    versions = {name: distribution_version(name) for name in distributions} | machine.packages
     libc, libc_version = platform.libc_ver()
-    return machine | {
-        "versions": {name: version for name, version in versions.items() if version is not None},
-        "executable": sys.executable,
-        "architecture": platform.machine(),
-        "glibc": libc_version if libc == "glibc" else None,
-        "uv": shutil.which("uv"),
-        "nvcc": cuda_tool("nvcc"),
-        "other_processes": _processes(machine["gpu_uuid"]),
-    }
+    return Inventory(
+        host=machine.host,
+        gpu=machine.gpu,
+        driver=machine.driver,
+        python=machine.python,
+        torch=machine.torch,
+        cuda=machine.cuda,
+        triton=machine.triton,
+        versions={name: version for name, version in versions.items() if version is not None},
+        executable=sys.executable,
+        architecture=platform.machine(),
+        glibc=libc_version if libc == "glibc" else None,
+        uv=shutil.which("uv"),
+        nvcc=cuda_tool("nvcc"),
+        other_processes=_processes(machine.gpu_uuid),
+    )
 
 
 def distribution_version(name: str) -> str | None:
@@ -40,8 +47,8 @@ def cuda_tool(name: str) -> str | None:
     return shutil.which(name) or shutil.which(name, path=toolkit)
 
 
-def _processes(gpu_uuid: str | None) -> list[Json] | None:
-    """None if NVML cannot tell, which is not the same as an idle card."""
+def _processes(gpu_uuid: str | None) -> list[Process] | None:
+    """None if NVML cannot tell, which is not the same as an idle GPU."""
     if gpu_uuid is not None:
         with contextlib.suppress(ImportError):
             import pynvml
@@ -49,7 +56,7 @@ def _processes(gpu_uuid: str | None) -> list[Json] | None:
             with contextlib.suppress(pynvml.NVMLError):
                 pynvml.nvmlInit()
                 running = pynvml.nvmlDeviceGetComputeRunningProcesses(pynvml.nvmlDeviceGetHandleByUUID(gpu_uuid))
-                return [{"pid": each.pid, "memory_bytes": each.usedGpuMemory} for each in running]
+                return [Process(each.pid, each.usedGpuMemory) for each in running]
     return None
 
 

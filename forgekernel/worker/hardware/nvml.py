@@ -1,4 +1,4 @@
-"""Clocks, power, energy and throttle reasons. forge reads them and never sets them."""
+"""Read a GPU's clocks, power, energy and throttle reasons. forge never sets them."""
 
 import contextlib
 import itertools
@@ -10,10 +10,10 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ..protocol.findings import Json
+from ..protocol.measurements import Clocks
 
 # Where a shipped worker carries the client's nvidia-ml-py, for a host that has none.
-SPARE = "spare"
+VENDORED = "vendored"
 POWER_CAP = "power cap"
 # NVML's bit masks. An idle GPU (0x1) is not throttled.
 _THROTTLE_REASONS = {
@@ -29,10 +29,18 @@ _POLL_S = 0.005
 _LEAST_TICKS = 4
 
 
+class Sample(NamedTuple):
+    sm_mhz: float | None
+    memory_mhz: float | None
+    power_w: float | None
+    # NVML's bit mask of reasons.
+    throttle: int | None
+
+
 class Poll(NamedTuple):
     time_s: float
     joules: float | None
-    sample: Json
+    sample: Sample
 
 
 class Monitor:
@@ -40,11 +48,11 @@ class Monitor:
 
     def __init__(self, gpu_uuid: str | None) -> None:
         self._handle = None
-        self._samples: list[Json] = []
+        self._samples: list[Sample] = []
         if gpu_uuid is None:
             return
-        if (spare := Path(__file__).parent.with_name(SPARE)).is_dir() and str(spare) not in sys.path:
-            sys.path.append(str(spare))
+        if (vendored := Path(__file__).parent.with_name(VENDORED)).is_dir() and str(vendored) not in sys.path:
+            sys.path.append(str(vendored))
         with contextlib.suppress(ImportError):
             import pynvml
 
@@ -70,20 +78,20 @@ class Monitor:
     def process_count(self) -> int:
         return len(self.process_ids())
 
-    def _read(self) -> Json:
+    def _read(self) -> Sample:
         gpu = self._handle
-        return {
-            "sm_mhz": self._ask(lambda nvml: nvml.nvmlDeviceGetClockInfo(gpu, nvml.NVML_CLOCK_SM)),
-            "memory_mhz": self._ask(lambda nvml: nvml.nvmlDeviceGetClockInfo(gpu, nvml.NVML_CLOCK_MEM)),
-            "power_w": self._ask(lambda nvml: nvml.nvmlDeviceGetPowerUsage(gpu) / 1000),
-            "throttle": self._ask(lambda nvml: nvml.nvmlDeviceGetCurrentClocksThrottleReasons(gpu)),
-        }
+        return Sample(
+            sm_mhz=self._ask(lambda nvml: nvml.nvmlDeviceGetClockInfo(gpu, nvml.NVML_CLOCK_SM)),
+            memory_mhz=self._ask(lambda nvml: nvml.nvmlDeviceGetClockInfo(gpu, nvml.NVML_CLOCK_MEM)),
+            power_w=self._ask(lambda nvml: nvml.nvmlDeviceGetPowerUsage(gpu) / 1000),
+            throttle=self._ask(lambda nvml: nvml.nvmlDeviceGetCurrentClocksThrottleReasons(gpu)),
+        )
 
     def sample(self) -> None:
         if self._handle is not None:
             self._samples.append(self._read())
 
-    def drain(self) -> Json | None:
+    def drain(self) -> Clocks | None:
         """The clocks of the samples since the last call."""
         samples, self._samples = self._samples, []
         return _clocks(samples)
@@ -108,22 +116,21 @@ class Monitor:
             thread.join()
 
 
-def clocks_during(polls: Sequence[Poll], start_s: float, end_s: float) -> Json | None:
+def clocks_during(polls: Sequence[Poll], start_s: float, end_s: float) -> Clocks | None:
     """The power is None without an energy counter, since NVML's own figure is a mean over the last second."""
     inside = [poll for poll in polls if start_s <= poll.time_s <= end_s]
     # The counter moves ten times a second, so only the moments at which it moved can be timed.
     counted = [(poll.time_s, poll.joules) for poll in inside if poll.joules is not None]
     ticks = [now for before, now in itertools.pairwise(counted) if now[1] != before[1]]
     power_w = statistics.linear_regression(*zip(*ticks, strict=True)).slope if len(ticks) >= _LEAST_TICKS else None
-    return _clocks([poll.sample | {"power_w": power_w} for poll in inside])
+    return _clocks([poll.sample._replace(power_w=power_w) for poll in inside])
 
 
-def _clocks(samples: Sequence[Json]) -> Json | None:
+def _clocks(samples: Sequence[Sample]) -> Clocks | None:
     """The medians of the samples, and every throttle reason among them."""
     if not samples:
         return None
-    known = {key: [sample[key] for sample in samples if sample[key] is not None] for key in samples[0]}
-    masks = known.pop("throttle")
-    clocks: Json = {key: statistics.median(values) if values else None for key, values in known.items()}
+    *figures, masks = ([each for each in column if each is not None] for column in zip(*samples, strict=True))
+    sm_mhz, memory_mhz, power_w = (statistics.median(values) if values else None for values in figures)
     reasons = [name for bit, name in _THROTTLE_REASONS.items() if any(mask & bit for mask in masks)]
-    return clocks | {"throttle_reasons": reasons if masks else None}
+    return Clocks(sm_mhz, memory_mhz, power_w, reasons if masks else None)

@@ -3,20 +3,20 @@
 import contextlib
 import importlib.machinery
 import importlib.util
-import json
 import platform
 import re
 from pathlib import Path
 
-from ..protocol.findings import Json
+from ..protocol import codec
+from ..protocol.machine import Machine, VisibleGpu
 from . import cuda_driver
 
 
 def main(*packages: str) -> None:
-    print("\n" + json.dumps(describe(list(packages))))
+    print("\n" + codec.dumps(describe(list(packages))).decode())
 
 
-def describe(packages: list[str]) -> Json:
+def describe(packages: list[str]) -> Machine:
     try:
         gpus, fault = cuda_driver.visible_gpus(), None
     except cuda_driver.DriverError as error:
@@ -24,20 +24,20 @@ def describe(packages: list[str]) -> Json:
     name, gpu_uuid = gpus[0] if gpus else (None, None)
     torch_file = _origin("torch")
     build = torch_file.with_name("version.py") if torch_file else None
-    return {
-        "host": platform.node(),
-        "cpu": cpu_model(),
-        "gpu": name,
-        "gpu_uuid": gpu_uuid,
-        "gpus": [{"name": model, "uuid": uuid} for model, uuid in gpus],
-        "driver": gpu_uuid and _driver(gpu_uuid),
-        "driver_fault": fault,
-        "python": platform.python_version(),
-        "torch": _assigned(build, "__version__"),
-        "cuda": _assigned(build, "cuda"),
-        "triton": _version("triton"),
-        "packages": {package: _version(package) for package in packages},
-    }
+    return Machine(
+        host=platform.node(),
+        cpu=cpu_model(),
+        gpu=name,
+        gpu_uuid=gpu_uuid,
+        gpus=[VisibleGpu(model, uuid) for model, uuid in gpus],
+        driver=gpu_uuid and _driver(gpu_uuid),
+        driver_fault=fault,
+        python=platform.python_version(),
+        torch=_assigned(build, "__version__"),
+        cuda=_assigned(build, "cuda"),
+        triton=_version("triton"),
+        packages={package: _version(package) for package in packages},
+    )
 
 
 def _driver(gpu_uuid: str) -> str | None:

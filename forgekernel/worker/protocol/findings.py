@@ -1,35 +1,54 @@
-"""What can be held against an implementation, in the form that crosses process boundaries."""
+"""Report why an implementation failed, or why a whole job did."""
 
-from typing import Any, Literal
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
 
-Json = dict[str, Any]
-# "card" is the judge's own: the card's code failed, and would fail again.
+# Only the checker gives "card": the card's own code failed, and would fail again.
 Verdict = Literal["incorrect", "rejected", "error", "card"]
 
 
+@dataclass(frozen=True)
+class TensorError:
+    """`measure` is tensor, row or element. An error that is not finite is None."""
+
+    tensor: str
+    measure: str
+    place: list[int]
+    error: float | None
+    limit: float
+
+
+@dataclass(frozen=True)
+class FindingRecord:
+    verdict: Verdict
+    reasons: list[str]
+    traceback: str
+    mismatches: list[TensorError]
+    out_of_memory: bool = False
+
+
 class Finding(Exception):
-    """Ends an implementation's trial: wrong numbers, a broken rule of fair timing, or a crash."""
+    """Ends the checks of an implementation: it gave wrong numbers, broke a rule of fair timing, or crashed."""
 
-    def __init__(self, verdict: Verdict, *reasons: str, traceback: str = "", mismatches: list[Json] | None = None):
+    def __init__(
+        self,
+        verdict: Verdict,
+        *reasons: str,
+        traceback: str = "",
+        mismatches: Sequence[TensorError] = (),
+        out_of_memory: bool = False,
+    ) -> None:
         # A kernel's message may hold half of a surrogate pair, which no record could store.
-        self.traceback, *self.reasons = (
-            text.encode(errors="backslashreplace").decode() for text in (traceback, *reasons)
-        )
-        super().__init__(" ".join(self.reasons))
-        self.verdict = verdict
-        self.mismatches = mismatches or []
-
-    def to_json(self) -> Json:
-        return {
-            "verdict": self.verdict,
-            "reasons": self.reasons,
-            "traceback": self.traceback,
-            "mismatches": self.mismatches,
-        }
+        traceback, *storable = (text.encode(errors="backslashreplace").decode() for text in (traceback, *reasons))
+        super().__init__(" ".join(storable))
+        self.record = FindingRecord(verdict, storable, traceback, list(mismatches), out_of_memory)
 
     @staticmethod
-    def from_json(data: Json) -> "Finding":
-        return Finding(data["verdict"], *data["reasons"], traceback=data["traceback"], mismatches=data["mismatches"])
+    def of(record: FindingRecord) -> "Finding":
+        finding = Finding(record.verdict, *record.reasons)
+        finding.record = record
+        return finding
 
 
 class Lost(Finding):
@@ -37,11 +56,11 @@ class Lost(Finding):
 
 
 class Hung(Lost):
-    """Another try would take as long."""
+    """The process stopped answering. Another try would take as long."""
 
 
 class JobFailure(Exception):
-    """The card, the reference or the machine failed. The candidate is not to blame."""
+    """The card, a trusted process or the machine failed, so the job has no verdict."""
 
     def __init__(self, message: str, *, retryable: bool = False, of_card: bool = False) -> None:
         super().__init__(message)
@@ -51,7 +70,8 @@ class JobFailure(Exception):
 
 def job_failure(who: str, finding: Finding) -> JobFailure:
     what = "did not finish" if isinstance(finding, Hung) else "failed"
-    message, of_card = f"{who} {what}. {finding}\n{finding.traceback}".strip(), finding.verdict == "card"
+    message = f"{who} {what}. {finding}\n{finding.record.traceback}".strip()
+    of_card = finding.record.verdict == "card"
     return JobFailure(message, retryable=not (of_card or isinstance(finding, Hung)), of_card=of_card)
 
 

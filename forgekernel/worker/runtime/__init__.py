@@ -1,1 +1,1 @@
-"""The processes that hold tensors: a subject runs one implementation, and the judge holds the oracle."""
+"""Hold the tensors: a runner runs one implementation, and the checker compares its results with the oracle's."""

@@ -1,4 +1,4 @@
-"""The inputs of one step, made from a seed, and the step itself. Every process makes the same ones from one seed."""
+"""Make the inputs of a step from a seed, and run the step. Every process makes the same inputs from one seed."""
 
 import sys
 from collections.abc import Callable
@@ -8,14 +8,18 @@ from typing import Any
 
 import torch
 
-from ..protocol.findings import Finding, Json
+from ..protocol.cards import CardSpec, Workload
+from ..protocol.findings import Finding
 
 Tensors = dict[str, torch.Tensor]
+# The arguments of a step, as the card's `make_inputs` returns them.
+Inputs = dict[str, Any]
+Kernel = Callable[..., object]
 
 
 @dataclass
 class Case:
-    inputs: dict[str, Any]
+    inputs: Inputs
     generator: torch.Generator
     phase: str
     # One gradient for each output that is not auxiliary. Their shapes are known only once a forward pass has run.
@@ -25,22 +29,22 @@ class Case:
 class Cases:
     """The cases of one workload."""
 
-    def __init__(self, card: Json, op: ModuleType, workload: Json, device: str, constant_seed: int) -> None:
+    def __init__(self, card: CardSpec, op: ModuleType, workload: Workload, device: str, constant_seed: int) -> None:
         _compile_each_shape_apart()
         self.card = card
-        self.dtype: torch.dtype = getattr(torch, workload["dtype"])
-        self._op, self._params, self._device = op, workload["params"], device
-        self._trained = [name for name in card["outputs"] if name not in card["auxiliary"]]
+        self.dtype: torch.dtype = getattr(torch, workload.dtype)
+        self._op, self._params, self._device = op, workload.params, device
+        self._trained = [name for name in card.outputs if name not in card.auxiliary]
         self._output_layout: list[tuple[torch.Size, torch.dtype]] | None = None
         first = self._draw(constant_seed)[0]
         _check_inputs(card, first, self.dtype)
-        self._constants = {name: first[name] for name in card["constant"]}
+        self._constants = {name: first[name] for name in card.constant}
         self.input_bytes, self.constant_bytes = (
             sum(value.nbytes for value in inputs.values() if isinstance(value, torch.Tensor))
             for inputs in (first, self._constants)
         )
 
-    def _draw(self, seed: int) -> tuple[dict[str, Any], torch.Generator]:
+    def _draw(self, seed: int) -> tuple[Inputs, torch.Generator]:
         generator = torch.Generator(self._device).manual_seed(seed)
         return self._op.make_inputs(dtype=self.dtype, generator=generator, **self._params), generator
 
@@ -55,7 +59,7 @@ class Cases:
         inputs, generator = self._draw(seed)
         case = Case(inputs | self._constants, generator, phase)
         if phase == "train":
-            for name in self.card["differentiable"]:
+            for name in self.card.differentiable:
                 case.inputs[name] = case.inputs[name].detach().requires_grad_()
             if self._output_layout is not None:
                 case.upstream = [self._gradient(case, *layout) for layout in self._output_layout]
@@ -70,21 +74,21 @@ class Cases:
 
     def read_only(self, case: Case) -> Tensors:
         """What a step must leave as it found it."""
-        inputs = {name: value for name, value in case.inputs.items() if name not in self.card["overwritable"]}
-        return self._labelled(inputs, None if self.card["overwritable_upstream"] else case.upstream)
+        inputs = {name: value for name, value in case.inputs.items() if name not in self.card.overwritable}
+        return self._labelled(inputs, None if self.card.overwritable_upstream else case.upstream)
 
     def varying(self, case: Case) -> Tensors:
         """What changes from one step to the next."""
         inputs = {name: value for name, value in case.inputs.items() if name not in self._constants}
         return self._labelled(inputs, case.upstream)
 
-    def _labelled(self, inputs: dict[str, Any], upstream: list[torch.Tensor] | None) -> Tensors:
+    def _labelled(self, inputs: Inputs, upstream: list[torch.Tensor] | None) -> Tensors:
         tensors = {f"input {name}": value for name, value in inputs.items() if isinstance(value, torch.Tensor)}
         for name, gradient in zip(self._trained, upstream or (), strict=False):
             tensors[f"upstream gradient of {name}"] = gradient
         return tensors
 
-    def step(self, function: Callable[..., Any], case: Case) -> Tensors:
+    def step(self, function: Kernel, case: Case) -> Tensors:
         """One step: its outputs, and in training its gradients, by name."""
         if case.phase == "fwd":
             with torch.no_grad():
@@ -100,24 +104,24 @@ class Cases:
         if case.upstream is None:
             self._output_layout = [(root.shape, root.dtype) for root in roots]
             case.upstream = [self._gradient(case, *layout) for layout in self._output_layout]
-        leaves = {f"grad_{name}": case.inputs[name] for name in self.card["differentiable"]}
+        leaves = {f"grad_{name}": case.inputs[name] for name in self.card.differentiable}
         upstream = [gradient.to(root.dtype) for gradient, root in zip(case.upstream, roots, strict=True)]
         gradients = torch.autograd.grad(roots, list(leaves.values()), upstream, allow_unused=True)
-        for name, gradient in zip(self.card["differentiable"], gradients, strict=True):
+        for name, gradient in zip(self.card.differentiable, gradients, strict=True):
             if gradient is None:
                 raise Finding(
                     "incorrect", f"grad_{name} is None: {name} is detached, or the backward returns none for it."
                 )
         return {name: self._plain(name, gradient) for name, gradient in zip(leaves, gradients, strict=True)}
 
-    def forward(self, function: Callable[..., Any], case: Case) -> Tensors:
-        names, returned = self.card["outputs"], function(**case.inputs)
+    def forward(self, function: Kernel, case: Case) -> Tensors:
+        names, returned = self.card.outputs, function(**case.inputs)
         values = tuple(returned) if isinstance(returned, tuple | list) else (returned,)
         if len(values) != len(names):
             raise Finding("incorrect", f"It returned {len(values)} values; the operator returns {', '.join(names)}.")
         return {name: self._plain(name, value) for name, value in zip(names, values, strict=True)}
 
-    def _plain(self, name: str, value: Any) -> torch.Tensor:
+    def _plain(self, name: str, value: object) -> torch.Tensor:
         if not isinstance(value, torch.Tensor):
             raise Finding("incorrect", f"{name} is {'None' if value is None else type(value).__name__}, not a tensor.")
         if type(value) is not torch.Tensor:
@@ -138,13 +142,13 @@ def _compile_each_shape_apart() -> None:
         config.recompile_limit = max(config.recompile_limit, config.accumulated_recompile_limit)
 
 
-def _check_inputs(card: Json, inputs: Any, dtype: torch.dtype) -> None:
+def _check_inputs(card: CardSpec, inputs: object, dtype: torch.dtype) -> None:
     if not isinstance(inputs, dict):
         raise TypeError(f"make_inputs must return a dict of the arguments of `run`, not a {type(inputs).__name__}")
     floats = {name: each.dtype for name, each in inputs.items() if torch.is_tensor(each) and each.is_floating_point()}
     for key in ("differentiable", "constant", "overwritable"):
         allowed, kind = (floats, "floating-point tensors") if key == "differentiable" else (inputs, "inputs")
-        if unknown := [name for name in card[key] if name not in allowed]:
+        if unknown := [name for name in getattr(card, key) if name not in allowed]:
             raise ValueError(f"`{key}` in card.toml names {unknown[0]!r}, but the {kind} are {', '.join(allowed)}")
     if floats and dtype not in floats.values():
         raise ValueError(f"no tensor from make_inputs has the workload's `dtype`, {dtype}, which sets the tolerance")

@@ -1,4 +1,4 @@
-"""Run a file of another commit as if that commit were checked out, although Python knows only the working tree."""
+"""Redirect imports from the working tree to a copy of another commit, as if that commit were checked out."""
 
 import importlib.machinery
 import os

@@ -1,4 +1,4 @@
-"""Imports torch once for a job, and forks each of its processes from there. It never touches the GPU itself."""
+"""Import torch once for a job, and fork the checker and the runners from there. This process never touches the GPU."""
 
 import contextlib
 import gc
@@ -13,7 +13,7 @@ _LATE_IMPORTS = ("torch.fx.experimental.symbolic_shapes",)
 _GPU_IMPORTS = ("torch._inductor.config", "triton", "triton.language")
 
 
-def main(requests_fd: str, device: str) -> None:
+def main(socket_fd: str, device: str) -> None:
     # Imports make little garbage, and looking for it takes a quarter of their time.
     gc.disable()
     from . import serve
@@ -25,29 +25,29 @@ def main(requests_fd: str, device: str) -> None:
     gc.freeze()
     gc.enable()
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
-    with socket.socket(fileno=int(requests_fd)) as requests:
+    with socket.socket(fileno=int(socket_fd)) as coordinator:
         while True:
-            role, descriptors, _, _ = socket.recv_fds(requests, 64, 4)
+            role, descriptors, _, _ = socket.recv_fds(coordinator, 64, 4)
             if not role:
                 os._exit(0)
             if os.fork() == 0:
                 break
             for descriptor in descriptors:
                 os.close(descriptor)
-    orders, answers, log, reports = descriptors
+    requests, replies, log, reports = descriptors
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     if child := os.fork():
-        os.close(orders)
-        os.close(answers)
-        _mind(child, reports)
+        os.close(requests)
+        os.close(replies)
+        _report_on(child, reports)
     os.close(reports)
     for stream in (1, 2):
         os.dup2(log, stream)
     os.close(log)
-    serve.main(role.decode(), orders, answers)
+    serve.main(role.decode(), requests, replies)
 
 
-def _mind(child: int, reports: int) -> None:
+def _report_on(child: int, reports: int) -> None:
     """Only a parent learns how a process ends. This one tells the coordinator its child's id, and then its status."""
     with contextlib.suppress(BrokenPipeError):
         os.write(reports, b"%d\n" % child)

@@ -43,7 +43,7 @@ def _watched(op: ModuleType) -> Iterator[tuple[Any, str]]:
 
 def _identity(owner: Any, name: str) -> tuple[Any, Any]:
     value = vars(owner).get(name)
-    # Only for what a class inherits: this runs for hundreds of names after every order, and is ten times as slow.
+    # Only for what a class inherits: this runs for hundreds of names after every request, and is ten times as slow.
     if value is None and isinstance(owner, type):
         value = inspect.getattr_static(owner, name, None)
     return value, value.__code__ if inspect.isfunction(value) else None

@@ -2,14 +2,13 @@
 
 import importlib.util
 import itertools
-import os
 import sys
 from collections.abc import Callable
 from pathlib import Path
 from types import ModuleType
-from typing import Any
 
-from ..protocol.findings import Finding, Json
+from ..protocol.cards import CardSpec, Implementation, Side
+from ..protocol.findings import Finding
 from .checkout_imports import CheckoutImports
 from .sources import Sources
 
@@ -40,25 +39,22 @@ def _put_before_the_card(folder: Path, card_folder: Path) -> None:
             del sys.modules[name]
 
 
-def load_implementation(implementation: Json, card: Json) -> Callable[..., Any]:
-    file, name = implementation["file"], implementation["function"]
+def load_implementation(implementation: Implementation, card: CardSpec) -> Callable[..., object]:
+    return load_side(Side("", implementation), card)
+
+
+def load_side(side: Side, card: CardSpec, journal: str | None = None) -> Callable[..., object]:
+    file, name = side.implementation.file, side.implementation.function
     root = None
-    if (folder := Path(file).parent) != (card_folder := Path(card["op_file"]).parent):
+    if (folder := Path(file).parent) != (card_folder := Path(card.op_file).parent):
         _put_before_the_card(folder, card_folder)
-    if "depth" in implementation:
-        roots = (
-            Path(implementation[key]).resolve().parents[implementation["depth"]] for key in ("current_file", "file")
-        )
-        imports = CheckoutImports(*roots)
-        imports.enter()
-        root = imports.checkout
-    if "builds" in implementation:
-        # torch builds an extension in a folder named for it alone, where two versions would become one.
-        os.environ["TORCH_EXTENSIONS_DIR"] = implementation["builds"]
-    sources = Sources(Path(file), implementation.get("pinned"), implementation.get("journal"), root)
+    if checkout := side.checkout:
+        working_tree, root = (Path(each).resolve().parents[checkout.depth] for each in (checkout.current_file, file))
+        CheckoutImports(working_tree, root).enter()
+    sources = Sources(Path(file), side.pinned, journal, root)
     # It stays, for the imports that a step makes.
     sys.meta_path[:] = [sources, *(finder for finder in sys.meta_path if not isinstance(finder, Sources))]
-    function: Callable[..., Any] | None = getattr(load_module(file, sources), name, None)
+    function: Callable[..., object] | None = getattr(load_module(file, sources), name, None)
     if not callable(function):
         raise Finding("error", f"{Path(file).name} has no function `{name}`. Define it, or name one as FILE:FUNCTION.")
     return function

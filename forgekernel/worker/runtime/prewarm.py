@@ -1,4 +1,4 @@
-"""What a fresh process pays once, whatever kernel it is to run. A spare pays it before the save."""
+"""Initialise torch, Triton and the profiler in a standby process, so that the next save does not wait for them."""
 
 import contextlib
 import importlib
@@ -9,7 +9,7 @@ from ..hardware.devices import Device, Gpu
 from ..windows import busy, timeline
 
 
-def rehearse(device: Device) -> None:
+def prewarm(device: Device) -> None:
     def step() -> None:
         leaf = torch.ones(8, device=device.name, requires_grad=True)
         torch.autograd.grad(leaf * leaf, leaf, leaf.detach())

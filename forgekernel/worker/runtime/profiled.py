@@ -1,34 +1,37 @@
-"""The program that Nsight Compute runs: one warmed step of each workload, each followed by a marker kernel."""
+"""Run one warmed step of each workload under Nsight Compute, with a marker kernel after each."""
 
-import json
 from pathlib import Path
 
 import torch
 
-from .runner import Subject
+from ..protocol import codec
+from ..protocol.cards import Side
+from ..protocol.requests import ProfileRequest
+from .runner import Runner
 
 _WARM_UP_STEPS = 2
 
 
 def main(request_file: str) -> None:
-    request = json.loads(Path(request_file).read_text())
-    subject = Subject(request["card"], "cuda")
-    seed, phase, loaded = request["seed"], request["phase"], None
-    for workload in request["workloads"]:
-        implementation = request["implementations"][workload["name"]]
+    request = codec.loads(ProfileRequest, Path(request_file).read_bytes())
+    runner = Runner()
+    runner.start(request.card, "cuda")
+    seed, phase, loaded = request.seed, request.phase, None
+    for workload in request.workloads:
+        implementation = request.implementations[workload.name]
         if implementation != loaded:
-            subject.load(loaded := implementation)
-        subject.open(workload, seed)
+            runner.load(Side("", loaded := implementation), None, None)
+        runner.open(workload, seed)
         for _ in range(_WARM_UP_STEPS):
-            subject.cases.step(subject.function, subject.cases.make(seed, phase))
-        case = subject.cases.make(seed, phase)
+            runner.cases.step(runner.function, runner.cases.make(seed, phase))
+        case = runner.cases.make(seed, phase)
         # ncu saves and restores all mapped memory around each pass of each kernel.
-        subject.release()
-        subject.gpu.synchronize()
+        runner.release()
+        runner.gpu.synchronize()
         torch.cuda.profiler.start()
-        subject.cases.step(subject.function, case)
-        subject.gpu.synchronize()
-        subject.gpu.mark()
-        subject.gpu.synchronize()
+        runner.cases.step(runner.function, case)
+        runner.gpu.synchronize()
+        runner.gpu.mark()
+        runner.gpu.synchronize()
         torch.cuda.profiler.stop()
         del case

@@ -1,6 +1,6 @@
-"""The main loop of a subject or the judge: read an order, carry it out, answer.
+"""Run the main loop of a runner or the checker: read a request, carry it out, and reply.
 
-Orders and answers have pipes of their own. Whatever the implementation prints goes to a log, and is never parsed.
+Requests and replies have pipes of their own. Whatever the implementation prints goes to a log, and is never parsed.
 """
 
 import faulthandler
@@ -9,50 +9,66 @@ import os
 import signal
 import traceback
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 
 import torch
 
-from ..protocol.findings import Finding, Json, it_raised
+from ..protocol import codec, rpc
+from ..protocol.findings import Finding, it_raised
+from ..protocol.runtime import CheckerCalls, MissingWindow, NumberedCall, Reply, RunnerCalls
 from . import guard
-from .checker import Judge
-from .runner import Subject
+from .checker import Checker
+from .runner import Runner
 
 _WORKER_FOLDER = str(Path(__file__).resolve().parent.parent)
 _OF_THE_MACHINE = (MemoryError, OSError, torch.OutOfMemoryError, torch.AcceleratorError)
 _OF_A_PATH = (FileNotFoundError, IsADirectoryError, NotADirectoryError)
 
 
-def main(role: str, orders_fd: int, answers_fd: int) -> None:
+def main(role: str, requests_fd: int, replies_fd: int) -> None:
     faulthandler.enable()
     faulthandler.register(signal.SIGUSR1)
-    for descriptor in (orders_fd, answers_fd):
+    for descriptor in (requests_fd, replies_fd):
         os.set_inheritable(descriptor, False)
-    # Held as locals, where an implementation cannot replace them by name.
-    encode, decode = json.dumps, json.loads
-    checks: list[Callable[[], None]] = []
-    with os.fdopen(orders_fd) as orders, os.fdopen(answers_fd, "w") as answers:
-        for line in orders:
-            order = decode(line)
-            answer: Json = {"id": order["id"], "value": None}
+    # These are held as locals, where an implementation cannot replace them by name.
+    dumps, loads, encode, decode = json.dumps, json.loads, codec.encode, codec.decode
+    handle = _checker() if role == "checker" else _runner()
+    with os.fdopen(requests_fd) as requests, os.fdopen(replies_fd, "w") as replies:
+        for line in requests:
+            request = decode(NumberedCall, loads(line))
             try:
-                if order["name"] == "start" and role == "judge":
-                    worker: Judge | Subject = Judge(**order["arguments"])
-                elif order["name"] == "start":
-                    worker = Subject(**order["arguments"])
-                    checks = [guard.watch(worker.op), worker.device.check_state]
-                else:
-                    answer["value"] = getattr(worker, order["name"])(**order["arguments"])
-                # After a failed capture the process is about to be replaced, and its CUDA state means nothing.
-                if not (order["name"] == "graph" and answer["value"].get("restart")):
-                    for check in checks:
-                        check()
+                reply = Reply(request.id, handle(request.call))
             except BaseException as error:  # `sys.exit` in an implementation is a failure like any other
-                finding = error if isinstance(error, Finding) else _crash(error)
-                if role == "judge" and (isinstance(error, _OF_A_PATH) or not isinstance(error, _OF_THE_MACHINE)):
-                    finding.verdict = "card"
-                answer["finding"] = finding.to_json()
-            print(encode(answer), file=answers, flush=True)
+                finding = (error if isinstance(error, Finding) else _crash(error)).record
+                if role == "checker" and (isinstance(error, _OF_A_PATH) or not isinstance(error, _OF_THE_MACHINE)):
+                    finding = replace(finding, verdict="card")
+                reply = Reply(request.id, finding=finding)
+            print(dumps(encode(reply)), file=replies, flush=True)
+
+
+def _checker() -> Callable[[rpc.Call], object]:
+    checker = Checker()
+    return lambda call: rpc.dispatch(CheckerCalls, checker, call)
+
+
+def _runner() -> Callable[[rpc.Call], object]:
+    """After each request, see that the implementation has left the harness and the device as they were."""
+    runner = Runner()
+    checks: list[Callable[[], None]] = []
+
+    def handle(call: rpc.Call) -> object:
+        value = rpc.dispatch(RunnerCalls, runner, call)
+        # The first request is `start`, which comes before the implementation is imported.
+        if not checks:
+            checks.extend([guard.watch(runner.op), runner.device.check_state])
+        # After a failed capture the process is about to be replaced, and its CUDA state means nothing.
+        if not (isinstance(value, MissingWindow) and value.restart):
+            for check in checks:
+                check()
+        return value
+
+    return handle
 
 
 def _crash(error: BaseException) -> Finding:
@@ -60,4 +76,6 @@ def _crash(error: BaseException) -> Finding:
     theirs = [frame for frame in report.stack if not frame.filename.startswith((_WORKER_FOLDER, "<frozen"))]
     report.stack = traceback.StackSummary.from_list(theirs)
     has_place = theirs or isinstance(error, SyntaxError)
-    return Finding("error", it_raised(error), traceback="".join(report.format())[-8000:] if has_place else "")
+    text = "".join(report.format())[-8000:] if has_place else ""
+    out_of_memory = isinstance(error, MemoryError | torch.OutOfMemoryError)
+    return Finding("error", it_raised(error), traceback=text, out_of_memory=out_of_memory)

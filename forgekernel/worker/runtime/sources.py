@@ -1,9 +1,8 @@
-"""An implementation's own Python files: each is run as it was read, and what was read is written down."""
+"""Import an implementation's own Python files exactly as they were read, and keep a journal of what was read."""
 
 import hashlib
 import importlib.machinery
 import importlib.util
-import json
 import linecache
 import os
 import sys
@@ -11,9 +10,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from types import CodeType, ModuleType
 
+from ..protocol import codec
+
 _INSTALLED = {"site-packages", "dist-packages"}
-# Sources travel as JSON, and this encoding gives back any bytes.
-ENCODING = "latin-1"
 
 
 class Sources:
@@ -24,7 +23,7 @@ class Sources:
     """
 
     def __init__(
-        self, file: Path, pinned: dict[str, str] | None = None, journal: str | None = None, root: Path | None = None
+        self, file: Path, pinned: dict[str, bytes] | None = None, journal: str | None = None, root: Path | None = None
     ) -> None:
         self._file, self._folder, self._pinned, self._journal = file, file.parent, pinned or {}, journal
         self._roots = file.parent, root or Path.cwd()
@@ -36,15 +35,15 @@ class Sources:
     def _is_local(self, path: Path) -> bool:
         return any(map(path.is_relative_to, self._roots)) and not is_installed(path)
 
-    def _note(self, key: str, text: str | None) -> None:
+    def _note(self, key: str, content: bytes | None) -> None:
         if self._journal:
-            with Path(self._journal).open("a") as journal:
-                print(json.dumps([key, text]), file=journal)
+            with Path(self._journal).open("ab") as journal:
+                journal.write(codec.dumps((key, content)) + b"\n")
 
     def loader(self, name: str, file: str) -> importlib.machinery.SourceFileLoader:
         key = self._key(file)
-        source = self._pinned[key].encode(ENCODING) if key in self._pinned else Path(file).read_bytes()
-        self._note(key, source.decode(ENCODING))
+        source = self._pinned[key] if key in self._pinned else Path(file).read_bytes()
+        self._note(key, source)
         return _Read(name, file, source)
 
     def find_spec(
@@ -117,10 +116,10 @@ class _Read(importlib.machinery.SourceFileLoader):
             return False
 
 
-def read_journal(journal: Path) -> tuple[dict[str, str], list[str]]:
+def read_journal(journal: Path) -> tuple[dict[str, bytes], list[str]]:
     """The files that were read, and those that were looked for in vain. A line that a kill cut short is left out."""
-    lines = journal.read_text().split("\n")[:-1] if journal.exists() else []
-    texts = dict(json.loads(line) for line in lines)
+    lines = journal.read_bytes().split(b"\n")[:-1] if journal.exists() else []
+    texts = dict(codec.loads(tuple[str, bytes | None], line) for line in lines)
     return {key: text for key, text in texts.items() if text is not None}, [key for key in texts if texts[key] is None]
 
 

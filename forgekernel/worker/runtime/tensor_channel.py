@@ -1,6 +1,6 @@
-"""One-way passage of tensors from a subject to the judge, through a buffer that both have mapped.
+"""Pass tensors from a runner to the checker, through a buffer that both have mapped.
 
-Nothing of the judge's is ever put there, and no pickle is read: a subject sends bytes, shapes and dtypes alone.
+Nothing of the checker's is ever put there, and no pickle is read: a runner sends only bytes, shapes and dtypes.
 """
 
 from collections.abc import Iterator
@@ -10,7 +10,8 @@ from types import SimpleNamespace
 import torch
 
 from ..hardware import cuda_driver
-from ..protocol.findings import Json
+from ..protocol.runtime import ChannelAddress, TensorLayout
+from ..supervisor.folder import TENSOR_CHANNEL
 from .cases import Tensors, raw_bytes
 
 _GPU_BYTES = 1 << 28
@@ -18,13 +19,13 @@ _FILE_BYTES = 1 << 24
 
 
 class TensorChannel:
-    def __init__(self, address: Json, pointer: int | None = None) -> None:
+    def __init__(self, address: ChannelAddress, pointer: int | None = None) -> None:
         self.address = address
-        size_bytes = address["size_bytes"]
-        if "file" in address:
-            self._buffer = torch.from_file(address["file"], shared=True, size=size_bytes, dtype=torch.uint8)
+        size_bytes = address.size_bytes
+        if address.handle is None:
+            self._buffer = torch.from_file(str(address.file), shared=True, size=size_bytes, dtype=torch.uint8)
             return
-        data = (pointer or cuda_driver.open_shared(address["handle"]), False)
+        data = (pointer or cuda_driver.open_shared(address.handle), False)
         interface = {"shape": (size_bytes,), "typestr": "|u1", "data": data, "version": 2}
         self._buffer = torch.as_tensor(SimpleNamespace(__cuda_array_interface__=interface), device="cuda")
 
@@ -33,10 +34,10 @@ class TensorChannel:
         if device == "cuda":
             try:
                 pointer, handle = cuda_driver.allocate_shared(_GPU_BYTES)
-                return TensorChannel({"handle": handle, "size_bytes": _GPU_BYTES}, pointer)
+                return TensorChannel(ChannelAddress(_GPU_BYTES, handle=handle), pointer)
             except cuda_driver.DriverError:
                 pass  # No CUDA IPC on this host. A file is slower, and as exact.
-        return TensorChannel({"file": str(Path(folder) / "mailbox"), "size_bytes": _FILE_BYTES})
+        return TensorChannel(ChannelAddress(_FILE_BYTES, str(Path(folder) / TENSOR_CHANNEL)))
 
     def _overlaps(self, tensors: Tensors, offset: int) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
         """With the tensors laid end to end and the buffer at `offset`: the pieces of each that coincide."""
@@ -56,8 +57,8 @@ class TensorChannel:
             piece.copy_(slot)
 
 
-def manifest_of(tensors: Tensors) -> Json:
-    return {name: [list(tensor.shape), dtype_name(tensor.dtype)] for name, tensor in tensors.items()}
+def layouts_of(tensors: Tensors) -> dict[str, TensorLayout]:
+    return {name: TensorLayout(list(tensor.shape), dtype_name(tensor.dtype)) for name, tensor in tensors.items()}
 
 
 def dtype_name(dtype: torch.dtype) -> str:

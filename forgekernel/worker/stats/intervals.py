@@ -19,6 +19,13 @@ class Interval(NamedTuple):
         """Whether the whole interval lies on one side of `threshold`."""
         return self.low >= threshold or self.high < threshold
 
+    def overlaps(self, other: "Interval") -> bool:
+        return self.low <= other.high and other.low <= self.high
+
+    def over(self, other: "Interval") -> "Interval":
+        """The quotient of two ratios. It allows for both erring in opposite directions."""
+        return Interval(self.low / other.high, self.estimate / other.estimate, self.high / other.low)
+
     def widened(self, factor: float) -> "Interval":
         """For a bias that may be as large as `factor`."""
         return Interval(self.low / factor, self.estimate, self.high * factor)

@@ -1,4 +1,4 @@
-"""Runs detached around a job on the measuring host, so that the job outlives its client and nothing outlives the job.
+"""Supervise a job on the measuring host, so that it survives its client and leaves no process behind.
 
-It takes the GPU, keeps the heartbeat and the time limit, ends every process, and records how the job ended.
+The supervisor locks the GPU, writes the heartbeat, enforces the time limit, and records how the job ended.
 """

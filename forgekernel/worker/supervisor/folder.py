@@ -1,14 +1,11 @@
-"""The files of a job's folder, which are all that a supervisor and a client share."""
+"""Name the files of a job's folder. `protocol.jobs` defines their contents."""
 
 import errno
-import json
 import os
 from pathlib import Path
-from typing import Literal
 
-from ..protocol.findings import Json
+from ..protocol.jobs import FailureKind
 
-FOLDER_VERSION = 1
 NO_SPACE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _FULL_BELOW_BYTES = 1 << 18
 
@@ -26,24 +23,10 @@ CANCEL = "cancel"
 ALIVE = "alive"
 # Touched by the client of a job that stays.
 LEASE = "lease"
-STDOUT, STDERR, RESULT, OWN_LOG = "stdout", "stderr", "result.json", "supervisor.log"
-
-FailureKind = Literal[
-    "failed",
-    "crashed",
-    "timeout",
-    "too_much_output",
-    "cancelled",
-    "lost",
-    "preempted",
-    "node_failed",
-    "time_limit",
-    "out_of_memory",
-    "disk_full",
-    "unreachable",
-    "other_machine",
-    "misconfigured",
-]
+REQUEST, RESULT = "request.json", "result.json"
+STDOUT, STDERR, OWN_LOG = "stdout", "stderr", "supervisor.log"
+# The buffer of the tensor channel, where CUDA IPC is not used.
+TENSOR_CHANNEL = "tensors"
 
 
 class Stop(Exception):
@@ -54,32 +37,9 @@ class Stop(Exception):
         self.kind = kind
 
 
-def ending(kind: FailureKind | None, text: str | None) -> Json:
-    return {"schema_version": FOLDER_VERSION, "kind": kind, "failure": text}
-
-
 def is_full(folder: Path | str) -> bool:
     try:
         disk = os.statvfs(folder)
     except OSError:
         return False
     return disk.f_blocks > 0 and disk.f_bavail * disk.f_frsize < _FULL_BELOW_BYTES
-
-
-def write(file: Path, data: Json) -> None:
-    partial = file.with_name(f".{file.name}.{os.urandom(4).hex()}")
-    try:
-        partial.write_text(json.dumps(data))
-        partial.replace(file)
-    except OSError:
-        partial.unlink(missing_ok=True)
-        raise
-
-
-def read(file: Path) -> Json | None:
-    """None also for the torn file that a power cut leaves, and for one that NFS replaces meanwhile."""
-    try:
-        data: Json = json.loads(file.read_bytes())
-    except (OSError, ValueError):
-        return None
-    return data

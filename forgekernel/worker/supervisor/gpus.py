@@ -8,7 +8,6 @@ from collections.abc import Iterable, Iterator
 
 from ..hardware import locks
 from ..hardware.nvml import Monitor
-from ..protocol.findings import Json
 from .folder import Stop
 from .heartbeat import Heartbeat
 
@@ -35,11 +34,6 @@ class Gpu:
         strangers = listed - own if listed & own else set()
         self.foreign = max(self.foreign, len(strangers & self._strangers))
         self._strangers = strangers
-
-
-def like_the_first(machine: Json) -> list[str]:
-    """A host's baselines are those of its first visible GPU's model, so no other model may take a job."""
-    return [each["uuid"] for each in machine["gpus"] if each["name"] == machine["gpu"]]
 
 
 def least_used(uuids: list[str]) -> Gpu:

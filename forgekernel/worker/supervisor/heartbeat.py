@@ -5,7 +5,9 @@ import signal
 import time
 from pathlib import Path
 
-from ..protocol.findings import Json
+from ..progress import PROGRESS
+from ..protocol import codec
+from ..protocol.jobs import Beat, Origin
 from . import folder as files
 from .folder import Stop
 
@@ -17,7 +19,7 @@ class Heartbeat:
     def __init__(self, folder: Path, cwd: str, lease_s: float | None) -> None:
         """With a lease, the job ends when its client has been silent for that long."""
         self.folder, self._cwd = folder, cwd
-        self.origin: Json | None = None
+        self.origin: Origin | None = None
         # Whether the job's processes use CPU time, as a compiler does and a deadlock does not.
         self.computing = False
         self.waiting = True
@@ -43,12 +45,19 @@ class Heartbeat:
             self._looked = now
             self.check()
             with contextlib.suppress(OSError):
-                self.enter((self.folder / "progress.txt").read_text(encoding="utf-8", errors="replace"))
+                self.enter((self.folder / PROGRESS).read_text(encoding="utf-8", errors="replace"))
         if now - self._beaten >= _BEAT_S:
             self._beaten = now
-            beat = {"schema_version": files.FOLDER_VERSION, "at": time.time(), "progress_at": self._progress_at}
-            state = {"stage": self._stage, "waiting": self.waiting, "computing": self.computing, "origin": self.origin}
-            files.write(self.folder / files.HEARTBEAT, beat | state | {"cwd": self._cwd})
+            beat = Beat(
+                at=time.time(),
+                progress_at=self._progress_at,
+                stage=self._stage,
+                waiting=self.waiting,
+                computing=self.computing,
+                origin=self.origin,
+                cwd=self._cwd,
+            )
+            codec.write(self.folder / files.HEARTBEAT, beat)
 
     def check(self) -> None:
         if (self.folder / files.CANCEL).exists() or (self.folder / files.SETTLED).exists():

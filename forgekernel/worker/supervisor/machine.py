@@ -1,18 +1,18 @@
 """Ask the measuring Python what machine this is, and compare that with what the client believes."""
 
-import json
 import os
 import subprocess
 from collections.abc import Mapping
 
 from .. import BOOT
-from ..protocol.findings import Json
+from ..protocol import codec
+from ..protocol.machine import Machine
 from .folder import Stop
 
 _LIMIT_S = 60.0
 
 
-def describe(python: str, packages: list[str], env: Mapping[str, str], cwd: str | None) -> Json:
+def describe(python: str, packages: list[str], env: Mapping[str, str], cwd: str | None) -> Machine:
     """In a process of its own, because the driver and the import path read the environment only once."""
     try:
         done = subprocess.run(
@@ -29,30 +29,23 @@ def describe(python: str, packages: list[str], env: Mapping[str, str], cwd: str 
     except OSError as error:
         raise cannot_start(python, error) from None
     try:
-        machine: Json = json.loads(done.stdout.splitlines()[-1])
+        return codec.loads(Machine, done.stdout.splitlines()[-1])
     except (ValueError, IndexError):
         said = done.stderr[-1000:].decode(errors="replace").strip()
         raise Stop("misconfigured", f"cannot run with {python}. Name a Python of 3.11 or later.\n{said}") from None
-    return machine
 
 
 def cannot_start(program: str, error: OSError) -> Stop:
     return Stop("misconfigured", f"cannot start {error.filename or program}: {error.strerror}. Check `python`")
 
 
-def identity(machine: Json, on_gpu: bool) -> Json:
-    """What a baseline's key takes from the machine."""
-    keys = ("gpu", "driver", "cuda", "triton", "torch") if on_gpu and machine["gpu"] else ("cpu", "torch")
-    return {key: machine[key] for key in keys} | dict(machine["packages"])
-
-
-def require_same(expected: Json, found: Json, on_gpu: bool) -> None:
-    then, now = identity(expected, on_gpu), identity(found, on_gpu)
-    keys = ["gpu"] if on_gpu and expected["gpu"] != found["gpu"] else list(then)
+def require_same(expected: Machine, found: Machine, on_gpu: bool) -> None:
+    then, now = expected.identity(on_gpu), found.identity(on_gpu)
+    keys = ["gpu"] if on_gpu and expected.gpu != found.gpu else list(then)
     faults = [
         f"{key} was {then.get(key) or 'absent'}, now {now.get(key) or 'absent'}"
         for key in keys
         if then.get(key) != now.get(key)
     ]
     if faults:
-        raise Stop("other_machine", f"met another kind of machine, {found['host']}: {'; '.join(faults)}")
+        raise Stop("other_machine", f"met another kind of machine, {found.host}: {'; '.join(faults)}")

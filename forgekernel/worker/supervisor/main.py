@@ -1,15 +1,20 @@
-"""Carry one job from its spec to its end record."""
+"""Run one job as its spec says, and record how it ended."""
 
 import contextlib
 import json
 import os
 import signal
 import sys
+from dataclasses import replace
 from pathlib import Path
 
-from .. import BOOT
+from .. import BOOT, atomic_write
 from ..hardware import locks
-from ..protocol.findings import JobFailure, Json
+from ..protocol import codec, tasks, version_1
+from ..protocol.findings import JobFailure
+from ..protocol.jobs import CommandRecord, End, FailureKind, JobSpec, Origin
+from ..protocol.machine import Machine
+from ..protocol.requests import CardRequest
 from . import folder as files
 from . import gpus, machine, processes, step
 from .folder import Stop
@@ -25,7 +30,7 @@ def main(name: str) -> None:
     processes.adopt_orphans()
     if not (supervisor := os.fork()):
         processes.adopt_orphans()
-        _supervise(Path(name))
+        _Job(Path(name)).supervise()
         return
 
     def forward(number: int, _: object) -> None:
@@ -39,83 +44,108 @@ def main(name: str) -> None:
     sys.exit(1 if status else 0)
 
 
-def _supervise(folder: Path) -> None:
-    spec = json.loads((folder / files.SPEC).read_text())
-    (folder / files.SPEC).unlink()
-    os.environ.update(spec["env"] | {processes.MARKER: folder.name})
-    sys.path[:0] = filter(None, spec["env"].get("PYTHONPATH", "").split(os.pathsep))
-    heartbeat, reserve = Heartbeat(folder, spec["cwd"], spec["lease_s"]), folder / ".end"
-    end: Json = files.ending(None, None) | {"steps": {}, "seed": (spec["request"] or {}).get("seed")}
-    try:
+class _Job:
+    def __init__(self, folder: Path) -> None:
+        data = json.loads((folder / files.SPEC).read_bytes())
+        (folder / files.SPEC).unlink()
+        self._spec = spec = codec.decode(JobSpec, data | {"request": version_1.upgrade_request(data["request"])})
+        os.environ.update(spec.env | {processes.MARKER: folder.name})
+        sys.path[:0] = filter(None, spec.env.get("PYTHONPATH", "").split(os.pathsep))
+        self._folder, self._python = folder, spec.python or sys.executable
+        self._heartbeat = Heartbeat(folder, spec.cwd, spec.lease_s)
+        self._commands: dict[str, CommandRecord] = {}
+        # The machine, if this job has looked at it.
+        self._found: Machine | None = None
+
+    def supervise(self) -> None:
+        reserve, request = self._folder / ".end", self._spec.request
+        end = self._end_of_running(reserve)
+        self._tidy()
+        seed = request.seed if isinstance(request, CardRequest) else None
+        end = replace(end, steps=self._commands, seed=seed, machine=self._found, origin=self._heartbeat.origin)
+        with (
+            atomic_write.replacing(self._folder / files.END, reserve),
+            os.fdopen(os.open(reserve, os.O_WRONLY | os.O_CREAT), "wb") as file,
+        ):
+            file.write(codec.dumps(end))
+            file.truncate()
+
+    def _end_of_running(self, reserve: Path) -> End:
         try:
-            reserve.write_bytes(b" " * _RESERVE_BYTES)
-            _carry_out(spec, heartbeat, end)
-        finally:
-            # A scheduler signals every process at once, so a child's death may be the first sign of a cancellation.
-            heartbeat.check()
-    except Stop as stop:
-        end |= files.ending(stop.kind, str(stop))
-    except JobFailure as failure:
-        end |= files.ending("misconfigured", f"could not start. {failure}")
-    except OSError as error:
-        kind: files.FailureKind = "disk_full" if error.errno in files.NO_SPACE else "lost"
-        end |= files.ending(kind, f"could not write in {folder}: {error.strerror}")
-    _tidy(folder, spec)
-    with os.fdopen(os.open(reserve, os.O_WRONLY | os.O_CREAT), "wb") as file:
-        file.write(json.dumps(end | {"origin": heartbeat.origin}).encode())
-        file.truncate()
-    reserve.replace(folder / files.END)
+            try:
+                reserve.write_bytes(b" " * _RESERVE_BYTES)
+                self._run()
+            finally:
+                # A scheduler signals every process at once, so a child's death may be the first sign of a cancellation.
+                self._heartbeat.check()
+        except Stop as stop:
+            return End(stop.kind, str(stop))
+        except JobFailure as failure:
+            return End("misconfigured", f"could not start. {failure}")
+        except OSError as error:
+            kind: FailureKind = "disk_full" if error.errno in files.NO_SPACE else "lost"
+            return End(kind, f"could not write in {self._folder}: {error.strerror}")
+        return End(None, None)
 
+    def _machine(self) -> Machine:
+        spec, expected = self._spec, self._spec.machine
+        if expected and not spec.verify:
+            return expected
+        self._found = machine.describe(self._python, list(expected.packages) if expected else [], {}, spec.cwd)
+        if expected:
+            machine.require_same(expected, self._found, spec.takes_gpu)
+        return self._found
 
-def _carry_out(spec: Json, heartbeat: Heartbeat, end: Json) -> None:
-    heartbeat.tick()
-    python, here = spec["python"] or sys.executable, spec["machine"]
-    if here is None or spec["verify"]:
-        end["machine"] = found = machine.describe(python, list(here["packages"]) if here else [], {}, spec["cwd"])
-        if here is not None:
-            machine.require_same(here, found, spec["takes_gpu"])
-        here = found
-    uuids = gpus.like_the_first(here) if spec["takes_gpu"] else []
-    stays = spec["lease_s"] is not None
-    with contextlib.nullcontext(gpus.least_used(uuids)) if stays else gpus.taken(uuids, heartbeat) as gpu:
-        # With one GPU there is nothing to choose, and a MIG slice would not answer to its parent's UUID.
-        if gpu.uuid and len(here["gpus"]) > 1:
-            os.environ["CUDA_VISIBLE_DEVICES"] = gpu.uuid
-        if gpu.uuid and not stays:
-            os.environ[locks.INHERITED] = gpu.uuid
-        origin = {"host": here["host"], "gpu_uuid": gpu.uuid, "driver": here["driver"] if gpu.uuid else None}
-        heartbeat.origin, heartbeat.waiting = origin, False
-        try:
-            if spec["request"] is None:
-                _run_commands(spec, heartbeat, gpu, end["steps"])
-            else:
-                _run_worker(python, spec, heartbeat, gpu, end["steps"])
-        finally:
-            origin["foreign_processes"] = gpu.foreign
+    def _run(self) -> None:
+        spec, heartbeat = self._spec, self._heartbeat
+        heartbeat.tick()
+        here, stays = self._machine(), spec.lease_s is not None
+        uuids = here.interchangeable_gpus if spec.takes_gpu else []
+        with contextlib.nullcontext(gpus.least_used(uuids)) if stays else gpus.taken(uuids, heartbeat) as gpu:
+            # With one GPU there is nothing to choose, and a MIG slice would not answer to its parent's UUID.
+            if gpu.uuid and len(here.gpus) > 1:
+                os.environ["CUDA_VISIBLE_DEVICES"] = gpu.uuid
+            if gpu.uuid and not stays:
+                os.environ[locks.INHERITED] = gpu.uuid
+            origin = Origin(here.host, gpu.uuid, here.driver if gpu.uuid else None)
+            heartbeat.origin, heartbeat.waiting = origin, False
+            try:
+                if spec.request is None:
+                    self._run_commands(gpu)
+                else:
+                    self._run_coordinator(replace(spec.request, gpu_uuid=gpu.uuid or spec.request.gpu_uuid), gpu)
+            finally:
+                heartbeat.origin = replace(origin, foreign_processes=gpu.foreign)
 
+    def _run_command(self, name: str, command: list[str], gpu: gpus.Gpu) -> int:
+        self._heartbeat.enter(name or "running")
+        return step.run(command, self._spec, self._heartbeat, gpu, self._commands, name)
 
-def _run_commands(spec: Json, heartbeat: Heartbeat, gpu: gpus.Gpu, steps: Json) -> None:
-    for name, command in spec["commands"].items():
-        heartbeat.enter(name or "running")
-        if status := step.run(["/bin/sh", "-c", command], spec, heartbeat, gpu, steps.setdefault(name, {})):
-            _require_space(heartbeat.folder, spec["cwd"])
-            raise Stop("failed", _how_it_ended(status))
+    def _run_commands(self, gpu: gpus.Gpu) -> None:
+        for name, command in self._spec.commands.items():
+            if status := self._run_command(name, ["/bin/sh", "-c", command], gpu):
+                _require_space(self._folder, self._spec.cwd)
+                raise Stop("failed", _how_it_ended(status))
 
+    def _run_coordinator(self, request: tasks.AnyRequest, gpu: gpus.Gpu) -> None:
+        codec.write(self._folder / files.REQUEST, request)
+        status = self._run_command("", [self._python, BOOT, "coordinator.main", str(self._folder)], gpu)
+        data = None if status else codec.read(object, self._folder / files.RESULT)
+        if data is None or tasks.ended_early(tasks.decode_result(request.task, data)):
+            _require_space(self._folder, self._spec.cwd)
+        if data is None:
+            # No kernel runs in the coordinator, so a signal to it came from outside.
+            raise Stop("lost" if status < 0 else "crashed", _how_it_ended(status))
+        if redactor := Redactor(self._spec.env):
+            codec.write(self._folder / files.RESULT, redactor.hide_in_prose(data))
 
-def _run_worker(python: str, spec: Json, heartbeat: Heartbeat, gpu: gpus.Gpu, steps: Json) -> None:
-    folder = heartbeat.folder
-    files.write(folder / "request.json", spec["request"] | ({"gpu_uuid": gpu.uuid} if gpu.uuid else {}))
-    heartbeat.enter("running")
-    command = [python, BOOT, "coordinator.main", str(folder)]
-    status = step.run(command, spec, heartbeat, gpu, steps.setdefault("", {}))
-    result = files.read(folder / files.RESULT)
-    if status or result is None or any(result.get(key) for key in ("failure", "finding", "wrong")):
-        _require_space(folder, spec["cwd"])
-    if status or result is None:
-        # No kernel runs in the coordinator, so a signal to it came from outside.
-        raise Stop("lost" if status < 0 else "crashed", _how_it_ended(status))
-    if redactor := Redactor(spec["env"]):
-        files.write(folder / files.RESULT, redactor.hide_in_prose(result))
+    def _tidy(self) -> None:
+        for name in (files.TENSOR_CHANNEL, files.REQUEST):
+            (self._folder / name).unlink(missing_ok=True)
+        redactor = Redactor(self._spec.env)
+        for log in self._folder.glob("*.log") if redactor else ():
+            with contextlib.suppress(OSError):
+                log.write_bytes(redactor.hide(log.read_bytes()))
 
 
 def _how_it_ended(status: int) -> str:
@@ -127,12 +157,3 @@ def _require_space(*folders: Path | str) -> None:
     for folder in (*folders, os.environ.get("TMPDIR", "/tmp")):
         if files.is_full(folder):
             raise Stop("disk_full", f"ran out of space in {folder}")
-
-
-def _tidy(folder: Path, spec: Json) -> None:
-    for name in ("mailbox", "request.json"):
-        (folder / name).unlink(missing_ok=True)
-    redactor = Redactor(spec["env"])
-    for log in folder.glob("*.log") if redactor else ():
-        with contextlib.suppress(OSError):
-            log.write_bytes(redactor.hide(log.read_bytes()))

@@ -3,7 +3,11 @@
 import os
 import re
 from collections.abc import Mapping
-from typing import Any
+from typing import TypeVar
+
+from ..protocol import codec
+
+T = TypeVar("T")
 
 # A shorter value, or a number, would be found in text that has nothing to do with it.
 _SHORTEST = 6
@@ -41,11 +45,16 @@ class Redactor:
                 cut = found.start()
         return self.hide(data[:cut]), data[cut:]
 
-    def hide_in_prose(self, data: Any, is_prose: bool = False) -> Any:
+    def hide_in_text(self, text: str) -> str:
+        return self.hide(text.encode(errors="replace")).decode(errors="replace") if self else text
+
+    def hide_in_message(self, message: T) -> T:
+        return codec.rewrite(message, self.hide_in_prose) if self else message
+
+    def hide_in_prose(self, data: object, is_prose: bool = False) -> object:
+        """For the JSON form of any record."""
         if isinstance(data, dict):
             return {key: self.hide_in_prose(value, is_prose or key in _PROSE) for key, value in data.items()}
         if isinstance(data, list | tuple):
             return [self.hide_in_prose(each, is_prose) for each in data]
-        if isinstance(data, str) and is_prose and self:
-            return self.hide(data.encode(errors="replace")).decode(errors="replace")
-        return data
+        return self.hide_in_text(data) if isinstance(data, str) and is_prose else data

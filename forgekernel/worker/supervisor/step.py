@@ -9,7 +9,7 @@ import subprocess
 import time
 from pathlib import Path
 
-from ..protocol.findings import Json
+from ..protocol.jobs import CommandRecord, JobSpec
 from . import folder as files
 from . import machine, processes
 from .folder import Stop
@@ -44,23 +44,25 @@ class _Stream:
         while data:
             data = data[self._file.write(data) :]
 
-    def close(self) -> list[int]:
+    def close(self) -> tuple[int, int]:
         """Where in the file this stream starts and ends."""
         with self._file:
             while select.select([self.source], [], [], 0)[0] and self.copy():
                 pass
             os.close(self.source)
             self._write(self._redactor.hide(self._held))
-            return [self._start, self._file.tell()]
+            return self._start, self._file.tell()
 
 
-def run(command: list[str], spec: Json, heartbeat: Heartbeat, gpu: Gpu, record: Json) -> int:
-    """The command's status. `record` is told how long it took and where its output lies, however it ends."""
-    streams = {name: _Stream(heartbeat.folder / name, Redactor(spec["env"])) for name in (files.STDOUT, files.STDERR)}
-    out, err = streams.values()
+def run(
+    command: list[str], spec: JobSpec, heartbeat: Heartbeat, gpu: Gpu, records: dict[str, CommandRecord], name: str
+) -> int:
+    """Return the command's exit status. However it ends, it is entered in `records` under `name`."""
+    records[name] = CommandRecord()
+    out, err = (_Stream(heartbeat.folder / log, Redactor(spec.env)) for log in (files.STDOUT, files.STDERR))
     try:
         process = subprocess.Popen(
-            command, cwd=spec["cwd"], stdin=subprocess.DEVNULL, stdout=out.sink, stderr=err.sink, start_new_session=True
+            command, cwd=spec.cwd, stdin=subprocess.DEVNULL, stdout=out.sink, stderr=err.sink, start_new_session=True
         )
     except OSError as error:
         raise machine.cannot_start(command[0], error) from None
@@ -73,15 +75,14 @@ def run(command: list[str], spec: Json, heartbeat: Heartbeat, gpu: Gpu, record: 
         with contextlib.suppress(ProcessLookupError, PermissionError):
             os.killpg(process.pid, signal.SIGKILL)
         processes.end_descendants()
-        record["seconds"] = time.monotonic() - start
-        record |= {name: stream.close() for name, stream in streams.items()}
+        records[name] = CommandRecord(time.monotonic() - start, out.close(), err.close())
 
 
 def _attend(
-    process: subprocess.Popen[bytes], streams: list[_Stream], spec: Json, heartbeat: Heartbeat, gpu: Gpu
+    process: subprocess.Popen[bytes], streams: list[_Stream], spec: JobSpec, heartbeat: Heartbeat, gpu: Gpu
 ) -> int:
     surveyed, ticks = time.monotonic(), 0
-    deadline = surveyed + (spec["limit_s"] or math.inf)
+    deadline = surveyed + (spec.limit_s or math.inf)
     flowing = {stream.source: stream for stream in streams}
     while (status := process.poll()) is None:
         heartbeat.tick()
@@ -92,10 +93,10 @@ def _attend(
             heartbeat.progressed()
             if not flowing[source].copy():
                 del flowing[source]
-        if any(stream.size_bytes > spec["max_output_bytes"] for stream in streams):
-            raise Stop("too_much_output", f"printed more than the limit of {spec['max_output_bytes'] >> 20} MB")
+        if any(stream.size_bytes > spec.max_output_bytes for stream in streams):
+            raise Stop("too_much_output", f"printed more than the limit of {spec.max_output_bytes >> 20} MB")
         if (now := time.monotonic()) > deadline and process.poll() is None:
-            raise Stop("timeout", f"did not finish in {spec['timeout_s']:g} s (see --timeout)")
+            raise Stop("timeout", f"did not finish in {spec.timeout_s:g} s (see --timeout)")
         if now - surveyed >= _SURVEY_S:
             ours = processes.descendants(os.getpid())
             heartbeat.computing = abs(sum(ours.values()) - ticks) >= _BUSY_TICKS

@@ -5,10 +5,12 @@ result outside the window.
 """
 
 from collections.abc import Callable
-from typing import Any
+from typing import TypeVar
 
-Step = Callable[[], Any]
-Keep = Callable[[Any], None]
+# The result of a step.
+T = TypeVar("T")
+Step = Callable[[], T]
+Keep = Callable[[T], None]
 
 NAMES = ("busy", "graph", "pipelined", "host", "call")
 NO_GPU = "there is no GPU window for a step on the CPU"

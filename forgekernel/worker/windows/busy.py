@@ -8,7 +8,7 @@ from typing import NamedTuple
 import torch
 
 from ..hardware.devices import Gpu
-from . import Keep, Step
+from . import Keep, Step, T
 from .timeline import Activity, longest_delay_ms, split_steps
 
 
@@ -31,7 +31,7 @@ def tracing() -> Iterator[list[Activity]]:
     )
 
 
-def trace(gpu: Gpu, steps: Sequence[Step], keep: Keep) -> Trace:
+def trace(gpu: Gpu, steps: Sequence[Step[T]], keep: Keep[T]) -> Trace:
     launches_ns = []
 
     def mark() -> None:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from time import perf_counter_ns
 
 from ..hardware.devices import Device
-from . import Keep, Step, waiting
+from . import Keep, Step, T, waiting
 
 
 def _queued_ns(device: Device) -> int:
@@ -12,7 +12,7 @@ def _queued_ns(device: Device) -> int:
     return waiting.of_thread_ns() if device.name == "cpu" else 0
 
 
-def measure(device: Device, steps: Sequence[Step], keep: Keep) -> tuple[list[float], list[float]]:
+def measure(device: Device, steps: Sequence[Step[T]], keep: Keep[T]) -> tuple[list[float], list[float]]:
     """Each step's time, and how much of that it surely waited for a core."""
     times_ms, waits_ms = [], []
     for step in steps:

@@ -3,12 +3,11 @@
 import statistics
 import warnings
 from collections.abc import Callable, Iterable
-from typing import Any
 
 import torch
 
 from ..hardware.devices import Gpu
-from . import Step, Unmeasurable
+from . import Step, T, Unmeasurable
 
 _REPLAYS = 7
 
@@ -17,7 +16,7 @@ class CaptureFailed(Unmeasurable):
     """torch's allocator and generators may be left in capture mode: do not measure in this process again."""
 
 
-def refuse_host_sync(step: Step) -> None:
+def refuse_host_sync(step: Step[object]) -> None:
     """Run `step` and raise if it waits for the GPU. This spares the process a capture that must fail."""
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
@@ -30,13 +29,13 @@ def refuse_host_sync(step: Step) -> None:
         raise Unmeasurable("the step syncs the host, so it cannot be captured")
 
 
-def capture(gpu: Gpu, rehearsal: Step, step: Step) -> tuple[torch.cuda.CUDAGraph, Any]:
+def capture(gpu: Gpu, warm_up: Step[object], step: Step[T]) -> tuple[torch.cuda.CUDAGraph, T]:
     """The graph of `step`, and the result that each replay writes."""
     graph = torch.cuda.CUDAGraph()
     gpu.synchronize()
     # Libraries set up workspaces for each new stream, which they cannot do during capture. A fault here is the step's.
     with torch.cuda.stream(gpu.capture_stream):
-        rehearsal()
+        warm_up()
     gpu.synchronize()
     try:
         # The outer context restores the caller's stream, which a capture that fails does not.

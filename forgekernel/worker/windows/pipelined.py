@@ -6,10 +6,10 @@ from time import perf_counter_ns
 import torch
 
 from ..hardware.devices import Gpu
-from . import Keep, Step
+from . import Keep, Step, T
 
 
-def measure(gpu: Gpu, steps: Sequence[Step], keep: Keep) -> tuple[float, float]:
+def measure(gpu: Gpu, steps: Sequence[Step[T]], keep: Keep[T]) -> tuple[float, float]:
     """Both are per step. Only the last result is kept, because a copy between steps would be counted."""
     start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
     gpu.synchronize()

@@ -7,7 +7,7 @@ from collections.abc import Callable
 import torch
 
 from ..hardware.devices import Gpu
-from . import Keep, Step
+from . import Keep, Step, T
 from .busy import tracing
 from .timeline import Activity
 
@@ -17,7 +17,7 @@ _LEAST_STEPS = 4
 _AHEAD = 4
 
 
-def trace(gpu: Gpu, refill: Callable[[int], None], step: Step, keep: Keep) -> tuple[list[Activity], int]:
+def trace(gpu: Gpu, refill: Callable[[int], None], step: Step[T], keep: Keep[T]) -> tuple[list[Activity], int]:
     """All activity, and the number of steps, which is even. `refill` gets a step's number and writes its inputs."""
     queued: collections.deque[torch.cuda.Event] = collections.deque()
     count, result = 0, None
@@ -35,6 +35,7 @@ def trace(gpu: Gpu, refill: Callable[[int], None], step: Step, keep: Keep) -> tu
             if len(queued) > _AHEAD:
                 queued.popleft().synchronize()
         gpu.synchronize()
+    assert result is not None
     with gpu.aside():
         keep(result)
     return activities, count

@@ -3,7 +3,6 @@
 import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import msgspec
 from msgspec.structs import replace
@@ -15,9 +14,10 @@ from forgekernel.errors import JobFailed, NoMeasurementError, RefusedError, Wron
 from forgekernel.results import ArchiveEntry
 from forgekernel.submit import Outcome, WorkerJob
 from forgekernel.util.limits import BASELINE_RUNS
+from forgekernel.worker.protocol.requests import MeasureRequest, MeasureResult
 from forgekernel.workflows.baseline import runs
 from forgekernel.workflows.common import lookup, signatures
-from forgekernel.workflows.common.context import Context, Options, new_seed
+from forgekernel.workflows.common.context import Context, Options, Place, new_seed, place_of
 from forgekernel.workflows.common.readings import headline, reading_from, reading_notes
 
 
@@ -25,7 +25,9 @@ from forgekernel.workflows.common.readings import headline, reading_from, readin
 class _Measured:
     job: str
     sendings: int
-    result: dict[str, Any]
+    place: Place
+    foreign_processes: int
+    result: MeasureResult
     readings: list[Reading]
 
 
@@ -74,10 +76,11 @@ def archive_references(
     definitions = {each.name: card.definition(each) for each in workloads}
     together = []
     if context.backend.queues:
-        jobs = [_job(context, able, workloads, number) for number in range(1, repeat + 1)]
+        requests = [_request(context, able, workloads, number) for number in range(1, repeat + 1)]
+        jobs = [WorkerJob(request, context.options.timeout_s) for request in requests]
         together = context.backend.run_all(jobs, context.progress)
-        for job, outcome in zip(jobs, together, strict=True):
-            context.note_duration(job, outcome)
+        for request, outcome in zip(requests, together, strict=True):
+            context.note_duration(request, outcome)
     run_once = functools.partial(_run_once, context, able, workloads, unavailable, dict(enumerate(together, 1)))
     measured, notes = runs.repeated(run_once, repeat)
 
@@ -98,7 +101,7 @@ def archive_references(
             job=run.job,
             attempts=run.sendings + attempts - 1,
             readings=run.readings,
-            **run.result["origin"],
+            **run.place,
             **headline(best).figures(),
         )
         for (run, attempts), best in zip(measured, winners, strict=True)
@@ -110,15 +113,15 @@ def archive_references(
     for position, workload in enumerate(covered):
         spread = runs.spread_of([run[position].anchor_ms for run in winners])
         notes += runs.spread_notes(spread, f"The runs of {workload.name}")
-    notes += reading_notes(best, max(run.result["foreign_processes"] for run, _ in measured))
+    notes += reading_notes(best, max(run.foreign_processes for run, _ in measured))
     if environment.device == "cpu":
         notes.append("This is CPU time on one thread, and says nothing of a GPU. The host-bound check was not made.")
 
-    kernel_times = {each.workload: kept.result["readings"][kept.readings.index(each)]["kernel_times"] for each in best}
-    found = signatures.from_cupti(kernel_times)
+    raw = {each.workload: kept.result.readings[kept.readings.index(each)] for each in best}
+    found = signatures.from_cupti(raw)
     if ncu:
         targets = {each.workload: references[str(each.reference)].implementation for each in best}
-        found, remarks = signatures.take_signatures(context, covered, targets, card.phase, kernel_times)
+        found, remarks = signatures.take_signatures(context, covered, targets, card.phase, raw)
         notes += remarks
 
     failed = [each for run, _ in measured for each in _failed_to_run(run.result, references)]
@@ -155,19 +158,22 @@ def archive_references(
 def _sustained(
     measured: Sequence[tuple[_Measured, int]], covered: Sequence[Workload]
 ) -> dict[str, dict[str, Sustained]]:
-    found = {name: each for run, _ in measured for name, each in run.result.get("sustained", {}).items()}
+    found = {name: each for run, _ in measured for name, each in run.result.sustained.items()}
     wanted = {each.name: found[each.name] for each in covered if each.name in found}
-    return msgspec.convert(wanted, dict[str, dict[str, Sustained]])
+    return msgspec.convert(wanted, dict[str, dict[str, Sustained]], from_attributes=True)
 
 
-def _job(context: Context, references: dict[str, Reference], workloads: Sequence[Workload], number: int) -> WorkerJob:
-    implementations = {name: each.implementation for name, each in references.items()}
-    request: dict[str, Any] = {"references": implementations, "phases": context.card.phases, "checks": []}
-    if number == 1:
-        # Every run checks the shapes that it times. The awkward ones, and the long blocks, are needed only once.
-        request["checks"] = context.card.checks_for(workloads)
-        request["sustained_phase"] = context.card.phase if workloads[0].device == "cuda" else None
-    return context.worker_job("measure", workloads, seed=new_seed(), **request)
+def _request(
+    context: Context, references: dict[str, Reference], workloads: Sequence[Workload], number: int
+) -> MeasureRequest:
+    """Every run checks the shapes that it times. The other shapes and the sustained blocks are needed only once."""
+    return MeasureRequest(
+        **context.card_fields(workloads, new_seed()),
+        references={name: each.implementation for name, each in references.items()},
+        phases=list(context.card.phases),
+        checks=context.card.checks_for(workloads) if number == 1 else [],
+        sustained_phase=context.card.phase if number == 1 and workloads[0].device == "cuda" else None,
+    )
 
 
 def _run_once(
@@ -179,22 +185,22 @@ def _run_once(
     number: int,
     label: str,
 ) -> _Measured:
-    outcome = ready.pop(number, None) or context.run_job(_job(context, references, workloads, number), label)
-    result = context.result_of(outcome)
-    if wrong := result["wrong"]:
-        where = f" on {wrong['workload']}" if wrong["workload"] else ""
+    request = _request(context, references, workloads, number)
+    outcome = ready.pop(number, None) or context.run_request(request, label)
+    result = context.result_of(request, outcome)
+    if wrong := result.wrong:
+        where = f" on {wrong.workload}" if wrong.workload else ""
         raise WrongReferenceError(
-            f"Nothing was archived: the reference {wrong['reference']} is {wrong['finding']['verdict']}{where} "
-            f"(seed {outcome.seed}). {' '.join(wrong['finding']['reasons'])} Fix it or the card's oracle, or "
+            f"Nothing was archived: the reference {wrong.reference} is {wrong.finding.verdict}{where} "
+            f"(seed {outcome.seed}). {' '.join(wrong.finding.reasons)} Fix it or the card's oracle, or "
             f"name the others in `forge {context.operator.name} baseline --ref`.",
-            reference=wrong["reference"],
+            reference=wrong.reference,
         )
-    if not result["readings"]:
+    if not result.readings:
         raise _nothing_ran(unavailable + _failed_to_run(result, references))
-    hardware = context.environment(workloads[0].device).hardware
-    return _Measured(
-        outcome.job_id, outcome.attempts, result, [reading_from(each, hardware) for each in result["readings"]]
-    )
+    readings = [reading_from(each, request.hardware) for each in result.readings]
+    foreign = max(result.foreign_processes, outcome.origin.foreign_processes if outcome.origin else 0)
+    return _Measured(outcome.job_id, outcome.attempts, place_of(outcome.origin, foreign), foreign, result, readings)
 
 
 def obstacle(context: Context, name: str, device: str) -> Unavailable | None:
@@ -207,13 +213,11 @@ def obstacle(context: Context, name: str, device: str) -> Unavailable | None:
     return None
 
 
-def _failed_to_run(result: dict[str, Any], references: dict[str, Reference]) -> list[Unavailable]:
+def _failed_to_run(result: MeasureResult, references: dict[str, Reference]) -> list[Unavailable]:
+    fallback = "Run `check` on its file to see the traceback."
     return [
-        Unavailable(
-            **each,
-            remedy=references[each["reference"]].table.remedy or "Run `check` on its file to see the traceback.",
-        )
-        for each in result["unavailable"]
+        Unavailable(each.reference, each.workload, each.reason, references[each.reference].table.remedy or fallback)
+        for each in result.unavailable
     ]
 
 

@@ -1,4 +1,4 @@
-"""Fastest of N: what baselines from a card and from a bench script have in common."""
+"""Repeat a measurement, and archive the fastest run. Baselines from a card and from a bench script share this."""
 
 import functools
 from collections.abc import Callable, Sequence
@@ -73,6 +73,6 @@ def archive(context: Context, baseline: Baseline, kept: Run | None = None) -> Ar
     if kept is not None and kept.host is not None:
         where = {"host": kept.host, "gpu_uuid": kept.gpu_uuid}
         baseline = replace(baseline, environment=replace(baseline.environment, **where))
-    baseline = msgspec.convert(context.backend.redact(msgspec.to_builtins(baseline)), Baseline)
+    baseline = msgspec.convert(context.backend.redactor.hide_in_prose(msgspec.to_builtins(baseline)), Baseline)
     path = store.write(context.operator, baseline)
     return ArchiveEntry(replace(baseline, notes=baseline.notes + record_baseline(context, baseline)), str(path), [])

@@ -1,4 +1,4 @@
-"""What every workflow starts from: the operator, the backend and the machine behind it."""
+"""Give every workflow its workspace, its backend, the machine behind that, and its operator."""
 
 import datetime
 import functools
@@ -7,14 +7,18 @@ import secrets
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypedDict, TypeVar
 
 from forgekernel import durations, invocation, worker
 from forgekernel.archive.records import Environment
-from forgekernel.cards import Card, Device, Workload
+from forgekernel.cards import Card, DeviceName, Workload
 from forgekernel.errors import JobFailed, RefusedError, UsageError
 from forgekernel.submit import Job, Origin, Outcome, Progress, ShellJob, WorkerJob, open_backend
 from forgekernel.util.limits import DEFAULT_TIMEOUT_S
+from forgekernel.worker.protocol import tasks
+from forgekernel.worker.protocol.cards import CardSpec
+from forgekernel.worker.protocol.machine import Machine
+from forgekernel.worker.protocol.requests import CardRequest, Failure, ProbeRequest, Request
 from forgekernel.workflows.common import failures
 from forgekernel.workspace import Workspace
 
@@ -43,23 +47,62 @@ def new_seed() -> int:
     return secrets.randbits(31)
 
 
-def with_origin(result: dict[str, Any], origin: Origin | None) -> dict[str, Any]:
-    """Adds `origin`: the `host`, `gpu_uuid`, `driver` and `contended` that a run or a verdict records."""
-    if origin is None:
-        return result
-    foreign = max(origin.foreign_processes, result.get("foreign_processes", 0))
-    place = {"host": origin.host, "gpu_uuid": origin.gpu_uuid, "driver": origin.driver, "contended": foreign > 0}
-    return {"origin": place} | result | {"foreign_processes": foreign}
+class Place(TypedDict):
+    """The fields of a record that say where it was measured, and whether another process was on that GPU."""
+
+    host: str
+    gpu_uuid: str | None
+    driver: str | None
+    contended: bool
 
 
-class Context:
-    def __init__(self, op: str, options: Options | None) -> None:
+def place_of(origin: Origin | None, foreign_processes: int = 0) -> Place:
+    """The supervisor and the coordinator each look for other processes. `foreign_processes` is the latter's count."""
+    assert origin is not None
+    contended = bool(origin.foreign_processes or foreign_processes)
+    return Place(host=origin.host, gpu_uuid=origin.gpu_uuid, driver=origin.driver, contended=contended)
+
+
+class Provenance(TypedDict):
+    op: str
+    created: str
+    commit: str | None
+
+
+class CardFields(TypedDict):
+    """The fields that every `CardRequest` has."""
+
+    card: CardSpec
+    workloads: list[Workload]
+    seed: int
+    device: DeviceName
+    hardware: str
+    gpu_uuid: str | None
+    cache_file: str | None
+
+
+class Host:
+    """A backend's host, for the commands that belong to no one operator."""
+
+    def __init__(self, options: Options | None) -> None:
         self.options = options or Options()
         require_positive("--timeout", self.options.timeout_s)
         self.workspace = Workspace.find(self.options.workspace)
-        self.operator = self.workspace.operator(op)
         self.backend = open_backend(self.workspace, self.options.backend)
         self.progress: Progress = self.options.progress or (lambda stage: None)
+
+    def ask(self, request: Request[T], timeout_s: float | None = None, collect: Mapping[str, Path] | None = None) -> T:
+        job = WorkerJob(request, timeout_s or self.options.timeout_s, collect or {})
+        return self.result_of(request, self.backend.run(job, self.progress))
+
+    def result_of(self, request: Request[T], outcome: Outcome) -> T:
+        return failures.result_of(request, outcome, self.backend.name)
+
+
+class Context(Host):
+    def __init__(self, op: str, options: Options | None) -> None:
+        super().__init__(options)
+        self.operator = self.workspace.operator(op)
 
     @functools.cached_property
     def card(self) -> Card:
@@ -71,9 +114,9 @@ class Context:
         return [each.table.package for each in references if each.table.package]
 
     @functools.cached_property
-    def _machine(self) -> dict[str, Any]:
-        probe = WorkerJob({"task": "probe", "packages": self.packages}, _PROBE_TIMEOUT_S)
-        return self.backend.known_machine(self.packages) or self.result_of(self.backend.run(probe, self.progress))
+    def _machine(self) -> Machine:
+        probe = ProbeRequest(packages=self.packages)
+        return self.backend.known_machine(self.packages) or self.ask(probe, _PROBE_TIMEOUT_S)
 
     @property
     def knows_machine(self) -> bool:
@@ -82,47 +125,49 @@ class Context:
 
     def machine_notes(self) -> list[str]:
         """For a command that runs no job, so that nothing checks what is remembered of a cluster's nodes."""
-        if "seen" not in self._machine:
+        if self._machine.seen is None:
             return []
-        host, seen = self._machine["host"], self._machine["seen"]
+        host, seen = self._machine.host, self._machine.seen
         again = f"`forge doctor --backend {self.backend.name}` looks again."
         return [f"The cluster is taken to be as a job found its node {host} at {seen}. {again}"]
 
     @property
     def has_gpu(self) -> bool:
         """Whether there is one that the backend's torch can use."""
-        return bool(self._machine["gpu"] and self._machine["cuda"])
+        return self._machine.has_gpu
 
     def is_installed(self, package: str) -> bool:
-        return self._machine["packages"][package] is not None
+        return self._machine.packages[package] is not None
 
-    def environment(self, device: Device | None = None) -> Environment:
+    def environment(self, device: DeviceName | None = None) -> Environment:
         """As a step on `device` meets it. A bench script may use the GPU whether or not torch can."""
         machine = self._machine
-        on_gpu = bool(machine["gpu"]) and device != "cpu"
+        on_gpu = bool(machine.gpu) and device != "cpu"
         references = {}
         for name, reference in self.card.references.items() if device and self.operator.card_folder else ():
             if reference.table.device in (None, device):
                 package = reference.table.package
-                library = f"{machine['packages'][package] or 'not installed'}, " if package else ""
+                library = f"{machine.packages[package] or 'not installed'}, " if package else ""
                 references[name] = f"{library}file {reference.digest()}"
-        gpu_only: dict[str, Any] = {
-            key: machine[key] if on_gpu else None for key in ("driver", "cuda", "triton", "gpu_uuid")
-        }
         return Environment(
             device="cuda" if on_gpu else "cpu",
-            hardware=machine["gpu"] if on_gpu else f"CPU: {machine['cpu']}",
+            hardware=machine.gpu if machine.gpu and on_gpu else f"CPU: {machine.cpu}",
             timing_method=worker.TIMING_METHOD,
             references=references,
-            **{key: machine[key] for key in ("torch", "python", "host")},
-            **gpu_only,
+            torch=machine.torch,
+            python=machine.python,
+            host=machine.host,
+            driver=machine.driver if on_gpu else None,
+            cuda=machine.cuda if on_gpu else None,
+            triton=machine.triton if on_gpu else None,
+            gpu_uuid=machine.gpu_uuid if on_gpu else None,
         )
 
     def workloads(self, names: Sequence[str]) -> list[Workload]:
-        if self._machine["torch"] is None:
+        if self._machine.torch is None:
             lack = f"The Python of the backend {self.backend.name} has no torch. Install torch 2.11 or later."
             raise UsageError(" ".join([lack, *self.machine_notes()]))
-        fault = self._machine["cuda"] and self._machine.get("driver_fault")
+        fault = self._machine.cuda and self._machine.driver_fault
         chosen = self.card.select_workloads(names, has_gpu=self.has_gpu or bool(fault))
         if fault and chosen[0].device == "cuda":
             # The CPU's workloads would pass in their place.
@@ -132,7 +177,7 @@ class Context:
     def absent(self, modules: Sequence[str]) -> list[str]:
         """Those that the backend's Python does not find, as far as that can be told without queueing a job."""
         machine = None if self.backend.queues or not modules else self.backend.known_machine([*self.packages, *modules])
-        return [name for name in modules if machine and machine["packages"][name] is None]
+        return [name for name in modules if machine and machine.packages[name] is None]
 
     def cache_file(self, device: str) -> Path | None:
         cache = self.workspace.cache_file(self.backend.name) if device == "cuda" else None
@@ -140,73 +185,60 @@ class Context:
             raise UsageError(f"forge.toml names the cache {cache}, which is no file. Make it with `forge warmup`.")
         return cache
 
-    def worker_job(self, task: str, workloads: Sequence[Workload], **request: Any) -> WorkerJob:
+    def card_fields(self, workloads: Sequence[Workload], seed: int) -> CardFields:
         environment = self.environment(workloads[0].device)
-        request |= {
-            "task": task,
-            "card": self.card.for_worker(),
-            "workloads": workloads,
-            "device": environment.device,
-            "hardware": environment.hardware,
-            "gpu_uuid": environment.gpu_uuid,
-        }
-        if cache := self.cache_file(environment.device):
-            request["cache_file"] = str(cache)
-        return WorkerJob(request, self.options.timeout_s)
+        cache = self.cache_file(environment.device)
+        return CardFields(
+            card=self.card.for_worker(),
+            workloads=list(workloads),
+            seed=seed,
+            device=environment.device,
+            hardware=environment.hardware,
+            gpu_uuid=environment.gpu_uuid,
+            cache_file=str(cache) if cache else None,
+        )
 
-    def run_worker(
-        self, task: str, workloads: Sequence[Workload], label: str, **request: Any
-    ) -> tuple[str, dict[str, Any]]:
-        """The job's id and its result."""
-        outcome = self.run_job(self.worker_job(task, workloads, **request), label)
-        return outcome.job_id, self.result_of(outcome)
-
-    def run_job(self, job: Job, label: str) -> Outcome:
+    def _run_job(self, job: Job, label: str) -> Outcome:
         self.progress(label)
-        outcome = self.backend.run(job, lambda stage: self.progress(f"{label}: {stage}"))
-        self.note_duration(job, outcome)
+        return self.backend.run(job, lambda stage: self.progress(f"{label}: {stage}"))
+
+    def run_request(self, request: CardRequest[object], label: str) -> Outcome:
+        outcome = self._run_job(WorkerJob(request, self.options.timeout_s), label)
+        self.note_duration(request, outcome)
         return outcome
 
-    def note_duration(self, job: Job, outcome: Outcome) -> None:
-        """For `--dry-run`. A job that a failure cut short says nothing of how long one takes."""
-        if outcome.failure or any((outcome.result or {}).get(key) for key in ("failure", "finding", "wrong")):
-            return
-        if isinstance(job, WorkerJob):
-            request = job.request
-            trial = "sustained" if request.get("sustained_sampling") else "gate" if request.get("targets") else "check"
-            kind = trial if request["task"] == "trial" else request["task"]
-            work = [(kind, [each.name for each in request["workloads"]], outcome.seconds)]
-        elif isinstance(job.command, str):
-            work = [(durations.script_kind(job.command), [], outcome.seconds)]
-        else:
-            work = [
-                (durations.script_kind(job.command[name]), [], part.seconds) for name, part in outcome.parts.items()
-            ]
-        for kind, names, seconds in work:
-            durations.record(
-                self.workspace, durations.Work(self.operator.name, self.backend.name, kind, names), seconds
-            )
+    def note_duration(self, request: CardRequest[object], outcome: Outcome, kind: str | None = None) -> None:
+        """Keep it for `--dry-run`. A job that a failure cut short says nothing of how long one takes."""
+        if not (outcome.failure or tasks.ended_early(outcome.result)):
+            self._record_duration(kind or request.task, [each.name for each in request.workloads], outcome.seconds)
 
-    def result_of(self, outcome: Outcome) -> dict[str, Any]:
-        """With the `origin` and the `seed` of the job that ran."""
-        if outcome.result and outcome.result.get("of_card"):
-            raise UsageError(f"Fix the card in {self.operator.card_folder}. {outcome.result['failure']}")
-        return {"seed": outcome.seed} | with_origin(failures.result_of(outcome, self.backend.name), outcome.origin)
+    def _record_duration(self, kind: str, workloads: list[str], seconds: float) -> None:
+        durations.record(
+            self.workspace, durations.Work(self.operator.name, self.backend.name, kind, workloads), seconds
+        )
+
+    def result_of(self, request: Request[T], outcome: Outcome) -> T:
+        if isinstance(outcome.result, Failure) and outcome.result.of_card:
+            raise UsageError(f"Fix the card in {self.operator.card_folder}. {outcome.result.failure}")
+        return super().result_of(request, outcome)
 
     def run_shell(self, command: str | Mapping[str, str], label: str) -> Outcome:
         """Only a failure of the command itself is returned. One of the backend is raised."""
         self.environment()  # so that the job goes to a machine like the one that the records name
-        outcome = self.run_job(ShellJob(command, self.options.timeout_s), label)
+        outcome = self._run_job(ShellJob(command, self.options.timeout_s), label)
         if outcome.kind not in (None, "failed", "timeout", "too_much_output"):
             raise failures.error_of(outcome, self.backend.name)
+        for name, part in () if outcome.failure else (outcome.parts or {"": outcome}).items():
+            text = command if isinstance(command, str) else command[name]
+            self._record_duration(durations.script_kind(text), [], part.seconds)
         return outcome
 
-    def provenance(self) -> dict[str, Any]:
+    def provenance(self) -> Provenance:
         """The fields that every new record takes from here and now."""
         current = invocation.current()
         commit = current.commit if current and current.earlier else self.workspace.commit()
         created = datetime.datetime.now(datetime.UTC).isoformat(timespec="microseconds")
-        return {"op": self.operator.name, "created": created, "commit": commit}
+        return Provenance(op=self.operator.name, created=created, commit=commit)
 
 
 def with_retries(attempt: Callable[[], T]) -> tuple[T, int]:

@@ -1,9 +1,12 @@
-"""From a job that has failed to the error, and so the exit status, that its user gets."""
+"""Turn a job that has failed into the error, and so the exit status, that its user gets."""
 
-from typing import Any
+from typing import TypeVar, cast
 
 from forgekernel.errors import ForgeError, JobFailed, RefusedError, UsageError
 from forgekernel.submit import Outcome
+from forgekernel.worker.protocol.requests import Failure, Request
+
+R = TypeVar("R")
 
 _REMEDIES = {
     "disk_full": "Free some; `forge jobs prune` removes old jobs.",
@@ -31,12 +34,13 @@ def of_the_driver(fault: str) -> str:
     return f"The GPU's driver does not work: {fault}. {remedy}"
 
 
-def result_of(outcome: Outcome, backend: str) -> dict[str, Any]:
-    """The worker's result, unless the job or the worker failed."""
+def result_of(request: Request[R], outcome: Outcome, backend: str) -> R:
+    """The result of the request's job, unless the job or the worker failed."""
     if outcome.result is None:
         raise error_of(outcome, backend)
-    if outcome.result.get("refused"):
-        raise RefusedError(outcome.result["failure"])
-    if "failure" in outcome.result:
-        raise JobFailed(outcome.result["failure"], retryable=outcome.result["retryable"])
-    return outcome.result
+    if isinstance(failure := outcome.result, Failure):
+        if failure.refused:
+            raise RefusedError(failure.failure)
+        raise JobFailed(failure.failure, retryable=failure.retryable)
+    # The backend decoded it as the type that the request names.
+    return cast(R, outcome.result)

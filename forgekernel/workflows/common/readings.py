@@ -1,29 +1,32 @@
-"""From what the worker measured to readings, rates and notes."""
+"""Derive rates, headline figures and notes from what the worker measured."""
 
+import dataclasses
 import statistics
 from collections.abc import Iterable, Sequence
-from typing import Any
-
-import msgspec
 
 from forgekernel.anchors import is_host_bound
 from forgekernel.archive.records import Figures, Reading
 from forgekernel.worker.hardware.peaks import peak_of
+from forgekernel.worker.protocol.measurements import RawReading
 
 
-def reading_from(measured: dict[str, Any], hardware: str) -> Reading:
-    windows, peak = measured["windows"], peak_of(hardware)
-    time_ms = windows["busy"] or windows["call"]
-    tflops, gbps = measured["flops"] / time_ms / 1e9, measured["bytes_moved"] / time_ms / 1e6
-    derived = {
-        "reference": measured.get("reference"),
-        "host_bound_ratio": windows["host"] / windows["pipelined"] if windows["pipelined"] else None,
-        "tflops": tflops,
-        "gbps": gbps,
-        "mfu": 100 * tflops / peak.tflops if peak else None,
-        "bandwidth_pct": 100 * gbps / peak.gbps if peak else None,
-    }
-    return msgspec.convert(measured | derived, Reading)
+def reading_from(raw: RawReading, hardware: str) -> Reading:
+    windows, peak = raw.windows, peak_of(hardware)
+    tflops, gbps = raw.flops / windows.anchor_ms / 1e9, raw.bytes_moved / windows.anchor_ms / 1e6
+    return Reading(
+        workload=raw.workload,
+        reference=raw.reference,
+        phase=raw.phase,
+        windows=dataclasses.asdict(windows),
+        missing=raw.missing,
+        host_bound_ratio=windows.host / windows.pipelined if windows.host and windows.pipelined else None,
+        peak_memory_bytes=raw.peak_memory_bytes,
+        tflops=tflops,
+        gbps=gbps,
+        mfu=100 * tflops / peak.tflops if peak else None,
+        bandwidth_pct=100 * gbps / peak.gbps if peak else None,
+        clocks=raw.clocks,
+    )
 
 
 def _geomean(values: Iterable[float | None]) -> float | None:
@@ -54,7 +57,7 @@ def headline(readings: Sequence[Reading]) -> Figures:
 def reading_notes(readings: Sequence[Reading], foreign_processes: int) -> list[str]:
     notes = [
         f"{each.reference or 'The candidate'} on {each.workload} is host-bound (host / pipelined is "
-        f"{each.host_bound_ratio:.2f}): its pipelined time is host time, and the anchor is busy (cupti_busy)."
+        f"{each.host_bound_ratio:.2f}): its pipelined time is host time, so verdicts use the GPU's busy time."
         for each in readings
         if is_host_bound(each.host_bound_ratio)
     ]

@@ -7,8 +7,8 @@ from typing import Any
 from msgspec.structs import replace
 
 from forgekernel import anchors
-from forgekernel.archive.records import Baseline, Environment
-from forgekernel.cards import Implementation
+from forgekernel.archive.records import Baseline, Environment, Reading
+from forgekernel.cards import DeviceName, Implementation
 from forgekernel.errors import ForgeError
 from forgekernel.history import store
 from forgekernel.history.records import SCHEMA_VERSION, Point, SeriesKey, Setting
@@ -33,7 +33,7 @@ def _setting(context: Context, environment: Environment, commit: str | None, **m
 
 def points_of(context: Context, result: Result, run: str, definitions: dict[str, str], **naming: Any) -> list[Point]:
     """`naming` has the key's `source` and `candidate`, and any more of its fields."""
-    device: Any = result.device
+    device: DeviceName | None = None if result.device is None else "cuda" if result.device == "cuda" else "cpu"
     environment, provenance = context.environment(device), context.provenance()
     where = {"host": result.host, "gpu_uuid": result.gpu_uuid} if result.host else {}
     points = []
@@ -83,18 +83,18 @@ def points_of(context: Context, result: Result, run: str, definitions: dict[str,
 
 
 def record_gate(
-    context: Context, result: Result, candidate: Implementation | str, *, frozen: bool, rival: str | None = None
+    context: Context, result: Result, candidate: Implementation | str, *, frozen: bool, against: str | None = None
 ) -> Result:
-    """`candidate` is a file, or a bench command. Speed-ups over a `rival` make a series of their own."""
+    """`candidate` is a file, or a bench command. Speed-ups over another version of it make a series of their own."""
     if isinstance(candidate, str):
         label, definitions = candidate, {}
     else:
         card, label = context.card, label_of(candidate, context.workspace.root)
         definitions = {each.name: card.outline(card.workloads[each.name]) for each in result.workloads}
-    label += f" against {rival}" if rival else ""
+    label += f" against {against}" if against else ""
     points = points_of(context, result, str(result.job), definitions, source="gate", candidate=label)
     if frozen:
-        # The archive's time is another yardstick than the live reference, and says nothing of this machine.
+        # The archived time is not comparable with a live reference's, and says nothing of this machine.
         points = [
             replace(each, reference_ms=None, setting=replace(each.setting, library="archived")) for each in points
         ]
@@ -105,7 +105,7 @@ def record_baseline(context: Context, baseline: Baseline) -> list[str]:
     """Each reference's reading in the run that was kept; of a script, its best window and each workload's time."""
     run = store.new_run(baseline.created)
 
-    def point(name: str | None, time_ms: float, reading: Any = None, **naming: Any) -> Point:
+    def point(name: str | None, time_ms: float, reading: Reading | None = None, **naming: Any) -> Point:
         name = name or (baseline.script.command if baseline.script else "imported")
         hardware = baseline.hardware or baseline.environment.hardware
         key = SeriesKey(
@@ -127,7 +127,7 @@ def record_baseline(context: Context, baseline: Baseline) -> list[str]:
             key=key,
             setting=_setting(context, baseline.environment, baseline.commit, reference=name, library=library),
             candidate_ms=time_ms,
-            clocks=reading and reading.clocks,
+            clocks=reading.clocks if reading else None,
             reading=reading,
         )
 

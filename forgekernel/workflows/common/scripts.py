@@ -9,7 +9,7 @@ from forgekernel.errors import JobFailed, UsageError
 from forgekernel.readers import UNITS, AmbiguousError, ScriptReading, UnreadableError, read_output
 from forgekernel.submit import Outcome
 from forgekernel.worker.hardware.peaks import peak_of
-from forgekernel.workflows.common.context import Context, with_origin
+from forgekernel.workflows.common.context import Context, place_of
 
 _TAIL_BYTES = 4000
 
@@ -33,7 +33,7 @@ def checked_script(command: str, select: str | None, unit: str | None) -> Script
 
 def tail(context: Context, output: bytes, size_bytes: int = _TAIL_BYTES) -> str:
     """Redacted before it is cut, so that the cut leaves no part of a value."""
-    text: str = context.backend.redact({"log": output[-4 * _TAIL_BYTES :].decode(errors="replace")})["log"]
+    text = context.backend.redactor.hide_in_text(output[-4 * _TAIL_BYTES :].decode(errors="replace"))
     return text.encode()[-size_bytes:].decode(errors="replace")
 
 
@@ -57,7 +57,7 @@ def read_script(context: Context, script: Script, outcome: Outcome) -> ScriptRun
         stderr = (
             f"\nStandard error is not read; add `2>&1` if the timing is there. It ended:\n{outcome.stderr_tail[-500:]}"
         )
-        said = context.backend.redact({"log": str(error)})["log"]
+        said = context.backend.redactor.hide_in_text(str(error))
         raise JobFailed(f"{said}{stderr if outcome.stderr_tail else ''}") from None
     figures = anchors.with_host_ratio(Figures(**{name: getattr(reading, name) for name in Figures.__struct_fields__}))
     run = Run(
@@ -66,7 +66,7 @@ def read_script(context: Context, script: Script, outcome: Outcome) -> ScriptRun
         workload_ms=reading.workload_ms,
         read_from=reading.source,
         **figures.figures(),
-        **with_origin({}, outcome.origin)["origin"],
+        **place_of(outcome.origin),
     )
     return ScriptRun(run, reading, outcome.stdout)
 
@@ -92,5 +92,5 @@ def figure_notes(figures: Figures, hardware: str | None) -> list[str]:
             f"{figures.tflops:g} TFLOP/s is above the dense bf16 peak of {hardware}, {peak.tflops:g} TFLOP/s. {doubt}"
         )
     if figures.mfu and figures.mfu > 100:
-        notes.append(f"An MFU of {figures.mfu:g}% is above the card's peak. {doubt}")
+        notes.append(f"An MFU of {figures.mfu:g}% is above the GPU's peak. {doubt}")
     return notes

@@ -1,19 +1,18 @@
 """Profile one warmed step of each workload with Nsight Compute, or fall back on CUPTI's kernel table."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 from forgekernel import ncu
 from forgekernel.cards import Implementation, Workload
 from forgekernel.errors import JobFailed, NoMeasurementError
+from forgekernel.worker.protocol.measurements import RawReading
+from forgekernel.worker.protocol.requests import ProfileRequest
 from forgekernel.worker.windows.timeline import is_marker
 from forgekernel.workflows.common.context import Context, new_seed, with_retries
 
-KernelTimes = Sequence[Any]
 
-
-def from_cupti(kernel_times: Mapping[str, KernelTimes | None]) -> dict[str, ncu.Signature]:
-    return {name: ncu.signature_from_times(rows) for name, rows in kernel_times.items() if rows}
+def from_cupti(readings: Mapping[str, RawReading]) -> dict[str, ncu.Signature]:
+    return {name: ncu.signature_from_times(each.kernel_times) for name, each in readings.items() if each.kernel_times}
 
 
 def take_signatures(
@@ -21,27 +20,23 @@ def take_signatures(
     workloads: Sequence[Workload],
     implementations: Mapping[str, Implementation],
     phase: str,
-    kernel_times: Mapping[str, KernelTimes | None],
+    readings: Mapping[str, RawReading],
 ) -> tuple[dict[str, ncu.Signature], list[str]]:
-    """The signatures by workload, and a note if they have no counters."""
+    """The signatures by workload. If ncu fails they come from `readings`, and a note says so."""
     if workloads[0].device == "cpu":
         return {}, []
 
     def attempt() -> dict[str, ncu.Signature]:
-        _, result = context.run_worker(
-            "profile",
-            workloads,
-            "signatures",
-            implementations=implementations,
+        request = ProfileRequest(
+            **context.card_fields(workloads, new_seed()),
+            implementations=dict(implementations),
             phase=phase,
-            seed=new_seed(),
-            metrics=ncu.METRICS,
+            metrics=list(ncu.METRICS),
         )
-        report = result["report"].encode()
-        if result["exit_code"] and b"ERR_NVGPUCTRPERM" not in report:
-            raise JobFailed(
-                f"ncu exited with status {result['exit_code']}. {result['report'][-300:]} {result['log'][-300:]}"
-            )
+        result = context.result_of(request, context.run_request(request, "signatures"))
+        report = result.report.encode()
+        if result.exit_code and b"ERR_NVGPUCTRPERM" not in report:
+            raise JobFailed(f"ncu exited with status {result.exit_code}. {result.report[-300:]} {result.log[-300:]}")
         steps = split_at_markers(ncu.read_launches(report))
         if len(steps) != len(workloads):
             raise JobFailed(f"ncu reported {len(steps)} whole steps of {len(workloads)}.")
@@ -52,7 +47,7 @@ def take_signatures(
     except NoMeasurementError as error:
         if isinstance(error, JobFailed) and error.ends_command:
             raise
-        return from_cupti(kernel_times), [f"The signatures are CUPTI's kernel tables, without counters. {error}"]
+        return from_cupti(readings), [f"The signatures are CUPTI's kernel tables, without counters. {error}"]
 
 
 def split_at_markers(launches: Sequence[ncu.Launch]) -> list[list[ncu.Launch]]:

@@ -2,25 +2,21 @@
 
 import dataclasses
 from collections.abc import Sequence
-from typing import Any
-
-import msgspec
 
 from forgekernel import ncu
 from forgekernel.cards import Card
 from forgekernel.doctor.assessment import Evidence, Examined, assess, wheels_to_look_up
-from forgekernel.doctor.attempts import Attempt, ncu_outcome, outcome
+from forgekernel.doctor.attempts import ncu_outcome, outcome
 from forgekernel.doctor.records import Diagnosis, Machine, Notice
 from forgekernel.doctor.rules import rulebook
 from forgekernel.errors import ForgeError, JobFailed, UsageError
 from forgekernel.util.limits import REFERENCE_LIMIT_S
+from forgekernel.worker.protocol.doctor import Attempt, DiagnoseRequest, DiagnoseResult, LocateRequest, ReferenceProbe
+from forgekernel.worker.protocol.requests import ProbeRequest
 from forgekernel.workflows.common import failures
-from forgekernel.workflows.common.context import Options, require_positive
-from forgekernel.workflows.common.host import Host
+from forgekernel.workflows.common.context import Host, Options, require_positive
 
 _SHORT_JOB_S = 120.0
-
-Json = dict[str, Any]
 
 
 def diagnose(
@@ -31,29 +27,28 @@ def diagnose(
     host, book = Host(options), rulebook()
     cards, faults = _cards(host, ops)
     packages = sorted({each.table.package for card in cards for each in card.references.values() if each.table.package})
-    probed = host.ask({"task": "probe", "packages": packages}, _SHORT_JOB_S)
-    has_gpu = bool(probed["gpu"] and probed["cuda"])
-    planned = [_plan(card, name, has_gpu, probed["packages"]) for card in cards for name in card.references]
-    request: Json = {
-        "task": "diagnose",
-        "device": "cuda" if has_gpu else "cpu",
-        "gpu_uuid": probed["gpu_uuid"] if has_gpu else None,
-        "modules": [*packages, *book.modules],
-        "distributions": book.distributions(),
-        "metrics": ncu.METRICS,
-        "orders": [order for _, order in planned if order],
-        "limit_s": limit_s,
-    }
-    result, cache_faults = _run(host, request, _SHORT_JOB_S + limit_s * (len(request["orders"]) + 2))
-    attempts = iter(msgspec.convert(result["attempts"], list[Attempt]))
-    examined = [dataclasses.replace(each, attempt=next(attempts)) if order else each for each, order in planned]
+    probed = host.ask(ProbeRequest(packages=packages), _SHORT_JOB_S)
+    has_gpu = probed.has_gpu
+    planned = [_plan(card, name, has_gpu, probed.packages) for card in cards for name in card.references]
+    request = DiagnoseRequest(
+        device="cuda" if has_gpu else "cpu",
+        gpu_uuid=probed.gpu_uuid if has_gpu else None,
+        modules=[*packages, *book.modules],
+        distributions=book.distributions(),
+        metrics=list(ncu.METRICS),
+        orders=[probe for _, probe in planned if probe],
+        limit_s=limit_s,
+    )
+    result, cache_faults = _run(host, request, _SHORT_JOB_S + limit_s * (len(request.orders) + 2))
+    attempts = iter(result.attempts)
+    examined = [dataclasses.replace(each, attempt=next(attempts)) if probe else each for each, probe in planned]
     machine = _machine(result, has_gpu)
-    faults += cache_faults + _machine_faults(machine, result["torch"], max(limit_s, REFERENCE_LIMIT_S))
-    if probed.get("driver_fault"):
-        faults.append(Notice("driver", "problem", failures.of_the_driver(probed["driver_fault"])))
-    evidence = Evidence(host.backend.name, machine, ncu_outcome(result["ncu"]), examined, limit_s, faults)
+    faults += cache_faults + _machine_faults(machine, result.torch, max(limit_s, REFERENCE_LIMIT_S))
+    if probed.driver_fault:
+        faults.append(Notice("driver", "problem", failures.of_the_driver(probed.driver_fault)))
+    evidence = Evidence(host.backend.name, machine, ncu_outcome(result.ncu), examined, limit_s, faults)
     urls = wheels_to_look_up(evidence, book)
-    published = host.ask({"task": "locate", "urls": urls}, _SHORT_JOB_S)["published"] if urls else {}
+    published = host.ask(LocateRequest(urls=urls), _SHORT_JOB_S).published if urls else {}
     return assess(evidence, book, published)
 
 
@@ -70,8 +65,10 @@ def _cards(host: Host, ops: Sequence[str]) -> tuple[list[Card], list[Notice]]:
     return cards, faults
 
 
-def _plan(card: Card, name: str, has_gpu: bool, versions: Json) -> tuple[Examined, Json | None]:
-    """The reference, and the order to try it if it can be tried."""
+def _plan(
+    card: Card, name: str, has_gpu: bool, versions: dict[str, str | None]
+) -> tuple[Examined, ReferenceProbe | None]:
+    """The reference, and the request to try it if it can be tried."""
     reference = card.references[name]
     table = reference.table
     examined = Examined(card.op, name, table.package, table.remedy)
@@ -83,24 +80,24 @@ def _plan(card: Card, name: str, has_gpu: bool, versions: Json) -> tuple[Examine
         return dataclasses.replace(examined, not_for_device=f"the card has no {device} workload"), None
     if table.package and versions[table.package] is None:
         return examined, None
-    return examined, {
-        "card": card.for_worker(),
-        "implementation": reference.implementation,
-        "workloads": [each for each in card.workloads.values() if each.device == device],
-        "device": device,
-        "phase": card.phase,
-    }
+    return examined, ReferenceProbe(
+        card=card.for_worker(),
+        implementation=reference.implementation,
+        workloads=[each for each in card.workloads.values() if each.device == device],
+        device=device,
+        phase=card.phase,
+    )
 
 
-def _run(host: Host, request: Json, timeout_s: float) -> tuple[Json, list[Notice]]:
+def _run(host: Host, request: DiagnoseRequest, timeout_s: float) -> tuple[DiagnoseResult, list[Notice]]:
     """With the cache that forge.toml names, as every other job. One that does not load is reported."""
-    cache = host.workspace.cache_file(host.backend.name) if request["device"] == "cuda" else None
+    cache = host.workspace.cache_file(host.backend.name) if request.device == "cuda" else None
     if cache is None:
         return host.ask(request, timeout_s), []
     cause = "It is no file. Make it with `forge warmup`."
     if cache.is_file():
         try:
-            return host.ask(request | {"cache_file": str(cache)}, timeout_s), []
+            return host.ask(dataclasses.replace(request, cache_file=str(cache)), timeout_s), []
         except ForgeError as error:
             if isinstance(error, JobFailed) and error.kind:
                 raise  # the backend failed, whatever the cache
@@ -109,14 +106,18 @@ def _run(host: Host, request: Json, timeout_s: float) -> tuple[Json, list[Notice
     return host.ask(request, timeout_s), [fault]
 
 
-def _machine(result: Json, has_gpu: bool) -> Machine:
-    of_torch = {key: value for key, value in result["torch"].items() if key in Machine.__struct_fields__}
-    platform = "rocm" if of_torch.get("rocm") else "cuda" if has_gpu else "cpu"
-    return msgspec.convert(result["machine"] | of_torch | {"platform": platform}, Machine)
+def _machine(result: DiagnoseResult, has_gpu: bool) -> Machine:
+    torch = result.torch
+    return Machine(
+        **vars(dataclasses.replace(result.machine, gpu=torch.gpu or result.machine.gpu)),
+        platform="rocm" if torch.rocm else "cuda" if has_gpu else "cpu",
+        capability=torch.capability,
+        rocm=torch.rocm,
+        cxx11_abi=torch.cxx11_abi,
+    )
 
 
-def _machine_faults(machine: Machine, of_torch: Json, limit_s: float) -> list[Notice]:
-    attempt = msgspec.convert(of_torch, Attempt)
+def _machine_faults(machine: Machine, attempt: Attempt, limit_s: float) -> list[Notice]:
     status, reason = outcome(attempt, limit_s)
     faults = []
     if machine.torch is None:

@@ -2,12 +2,11 @@
 
 import dataclasses
 import shlex
-from typing import Any
 
 from forgekernel.doctor.records import Diagnosis, Install, Repair
 from forgekernel.util.limits import INSTALL_LIMIT_S
-from forgekernel.workflows.common.context import Options, require_positive
-from forgekernel.workflows.common.host import Host
+from forgekernel.worker.protocol.doctor import InstallOutcome, InstallRequest, InstallStep
+from forgekernel.workflows.common.context import Host, Options, require_positive
 
 _SLACK_S = 60.0
 
@@ -19,16 +18,16 @@ def fix(diagnosis: Diagnosis, *, limit_s: float = INSTALL_LIMIT_S, options: Opti
     if not commands:
         return Repair([], torch_changed=False)
     host = Host(dataclasses.replace(options or Options(), backend=diagnosis.backend))
-    steps = [{"name": name, "command": shlex.split(command)} for name, command in commands.items()]
-    result = host.ask({"task": "install", "steps": steps, "limit_s": limit_s}, _SLACK_S + limit_s * len(steps))
-    outcomes = dict(zip(commands, result["outcomes"], strict=False))
+    steps = [InstallStep(name, shlex.split(command)) for name, command in commands.items()]
+    result = host.ask(InstallRequest(steps=steps, limit_s=limit_s), _SLACK_S + limit_s * len(steps))
+    outcomes = dict(zip(commands, result.outcomes, strict=False))
     installs = [_install(name, command, outcomes.get(name)) for name, command in commands.items()]
-    return Repair(installs, result["torch_changed"])
+    return Repair(installs, result.torch_changed)
 
 
-def _install(name: str, command: str, outcome: dict[str, Any] | None) -> Install:
+def _install(name: str, command: str, outcome: InstallOutcome | None) -> Install:
     if outcome is None:
         return Install(name, command, "not_run")
-    if outcome["exit_code"] is None:
-        return Install(name, command, "timed_out", outcome["log"])
-    return Install(name, command, "failed" if outcome["exit_code"] else "installed", outcome["log"])
+    if outcome.exit_code is None:
+        return Install(name, command, "timed_out", outcome.log)
+    return Install(name, command, "failed" if outcome.exit_code else "installed", outcome.log)

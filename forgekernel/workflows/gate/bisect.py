@@ -1,20 +1,23 @@
-"""`bisect`: the commit that made a kernel slower or wrong, by comparing each commit with the good one in pairs."""
+"""Find the commit that made a kernel slower or wrong, by timing each commit in turns with the good one."""
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
 import msgspec
 
-from forgekernel.cards import Implementation
+from forgekernel.cards import Implementation, find_implementation
 from forgekernel.commits import Commit, Repository
 from forgekernel.errors import NoMeasurementError, RefusedError, UsageError
 from forgekernel.results import Result
-from forgekernel.workflows.common.context import Context, Options, new_seed
-from forgekernel.workflows.gate import versions as rivals
-from forgekernel.workflows.gate.engine import trial_from, trial_request
-from forgekernel.workflows.gate.plan import Rival, Terms
+from forgekernel.worker.protocol.cards import Side
+from forgekernel.workflows.common.context import Context, Options
+from forgekernel.workflows.gate import versions
+from forgekernel.workflows.gate.engine import run_plan
+from forgekernel.workflows.gate.plan import plan_check, plan_gate
+from forgekernel.workflows.gate.verdicts import gate_result
 from forgekernel.workspace import Workspace
 
 Finding = Literal["good", "bad", "skipped"]
@@ -64,7 +67,7 @@ def listed_candidate(op: str) -> str:
 
 
 def commits_of(candidate: Path | str, good: str, bad: str) -> tuple[Implementation, Repository, Commit, Commit]:
-    implementation = Implementation.at(candidate, Path.cwd())
+    implementation = find_implementation(candidate, Path.cwd())
     repository = Repository(Path(implementation.file))
     older, newer = repository.commit(good), repository.commit(bad)
     if older == newer or not repository.is_ancestor(older, newer):
@@ -89,8 +92,8 @@ def bisect(
     """The card is the working tree's throughout. By default a commit is bad from half of the whole slowdown on."""
     context = Context(op, options)
     implementation, repository, older, newer = commits_of(candidate, good, bad)
-    with rivals.at_commit(context, implementation, older, "target") as yardstick:
-        bench = _Bench(context, implementation, Rival(older.short, yardstick), phase, regime)
+    with versions.at_commit(context, implementation, older, "target") as target:
+        bench = _Bench(context, implementation, target, phase, regime)
         first = bench.gate(newer, workloads, 1.0 if min_speedup is None else min_speedup)
         search = _Search(bench, repository, first, newer, min_speedup)
         search.narrow(older, newer)
@@ -108,23 +111,19 @@ def bisect(
     )
 
 
+@dataclass(frozen=True)
 class _Bench:
-    def __init__(self, context: Context, current: Implementation, rival: Rival, phase: str | None, regime: str) -> None:
-        self.context, self._current, self._rival, self._phase, self._regime = context, current, rival, phase, regime
+    context: Context
+    current: Implementation
+    target: Side
+    phase: str | None
+    regime: str
 
     def gate(self, commit: Commit, workloads: Sequence[str], threshold: float) -> Result:
-        context, seed = self.context, new_seed()
-        terms = Terms.settle(
-            context, workloads, threshold, self._phase, frozen=False, regimes=[self._regime], rival=self._rival
-        )
-        with rivals.at_commit(context, self._current, commit, "candidate") as implementation:
-            request: dict[str, Any] = trial_request(context, terms.workloads, terms.phase, seed) | terms.request
-            job, outcome = context.run_worker(
-                "trial", terms.workloads, commit.short, candidate=implementation, **request
-            )
-            kernel = Implementation(implementation["file"], implementation["function"])
-            trial = trial_from(context, outcome, kernel, commit.short, terms.workloads, terms.phase, seed, job)
-        return terms.judge(trial, self._regime)
+        with versions.at_commit(self.context, self.current, commit, "candidate") as side:
+            plan = plan_check(self.context, [side], self.context.workloads(workloads), self.phase, None)
+            plan = plan_gate(plan, threshold, regimes=[self.regime], target=self.target)
+            return gate_result(run_plan(plan, commit.short), self.regime)
 
 
 class _Search:

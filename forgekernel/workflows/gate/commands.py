@@ -1,4 +1,4 @@
-"""`gate FILE`: check a candidate, then compare it with each workload's target."""
+"""Check one candidate, or gate it against each workload's target."""
 
 import contextlib
 from collections.abc import Sequence
@@ -6,15 +6,30 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from forgekernel import ncu, verdict
-from forgekernel.cards import Implementation
 from forgekernel.results import Result
-from forgekernel.workflows.common import signatures
 from forgekernel.workflows.common.context import Context, Options
 from forgekernel.workflows.common.recording import record_gate
-from forgekernel.workflows.gate import versions as rivals
-from forgekernel.workflows.gate.engine import Trial, run_trial
-from forgekernel.workflows.gate.plan import Terms
+from forgekernel.workflows.gate import versions
+from forgekernel.workflows.gate.engine import run_plan
+from forgekernel.workflows.gate.plan import candidate_at, plan_check, plan_gate
+from forgekernel.workflows.gate.verdicts import check_result, gate_result, with_ncu_lines
+
+_FROZEN_BIAS = "It was compared with the archive alone, whose fastest-of-N time is biased in the reference's favour."
+
+
+def check(
+    op: str,
+    candidate: Path | str,
+    *,
+    workloads: Sequence[str] = (),
+    phase: str | None = None,
+    seed: int | None = None,
+    options: Options | None = None,
+) -> Result:
+    """Check `FILE` or `FILE:FUNCTION` against the oracle and the rules of fair timing."""
+    context = Context(op, options)
+    selected, side = context.workloads(workloads), candidate_at(candidate)
+    return check_result(run_plan(plan_check(context, [side], selected, phase, seed), Path(side.name).name))
 
 
 def gate(
@@ -35,35 +50,21 @@ def gate(
 
     With `against` or `against_python` the target is the same file: as that commit has it, or in that interpreter.
     """
-    context = Context(op, options)
-    implementation = Implementation.at(candidate, Path.cwd())
+    context, side, target = Context(op, options), candidate_at(candidate), None
     with contextlib.ExitStack() as stack:
-        rival = None
         if against is not None or against_python is not None:
-            rivals.require_live(frozen=frozen)
-            rival = stack.enter_context(rivals.itself(context, implementation, against, against_python))
-        terms = Terms.settle(context, workloads, min_speedup, phase, frozen=frozen, regimes=[regime], rival=rival)
-        trial = run_trial(context, candidate, terms.workloads, terms.phase, seed, **terms.request)
-    result = terms.judge(trial, regime)
-    result = replace(result, notes=terms.notes + result.notes)
-    if trial.result.passed and rival:
-        result = replace(result, notes=result.notes + rivals.notes(trial, other_python=against_python is not None))
-    elif trial.result.passed:
-        result = with_ncu_lines(context, implementation, terms, trial, result)
+            versions.require_live(frozen=frozen)
+            target = stack.enter_context(versions.other_version(context, side.implementation, against, against_python))
+        plan = plan_check(context, [side], context.workloads(workloads), phase, seed)
+        plan = plan_gate(plan, min_speedup, regimes=[regime], frozen=frozen, target=target)
+        run = run_plan(plan, Path(side.name).name)
+    result = gate_result(run, regime)
+    result = replace(result, notes=plan.notes + result.notes)
+    is_correct = run.result.sides[0].finding is None
+    if is_correct and target:
+        result = replace(result, notes=result.notes + versions.notes(run))
+    elif is_correct:
+        result = with_ncu_lines(run, result)
         if frozen:
-            bias = "Compared with the archive alone, whose fastest-of-N time is biased in the reference's favour."
-            result = replace(result, notes=[*result.notes, bias])
-    return record_gate(context, result, implementation, frozen=frozen, rival=rival.name if rival else None)
-
-
-def with_ncu_lines(context: Context, candidate: Implementation, terms: Terms, trial: Trial, result: Result) -> Result:
-    if not (lines := context.card.file.gate.ncu):
-        return result
-    everywhere = dict.fromkeys(terms.baselines, candidate)
-    found, remarks = signatures.take_signatures(context, terms.workloads, everywhere, terms.phase, trial.kernel_times)
-    results = []
-    for each in result.workloads:
-        baseline = terms.baselines[each.name]
-        archived = baseline.signatures.get(each.name) if baseline.phase == terms.phase else None
-        results.append(verdict.with_ncu_lines(each, ncu.evaluate(lines, found.get(each.name), archived)))
-    return replace(result, workloads=results, notes=result.notes + remarks, **verdict.overall(results))
+            result = replace(result, notes=[*result.notes, _FROZEN_BIAS])
+    return record_gate(context, result, side.implementation, frozen=frozen, against=target.name if target else None)

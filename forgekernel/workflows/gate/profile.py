@@ -1,17 +1,19 @@
-"""`profile`: a candidate's signature beside the baseline's."""
+"""Profile a candidate with Nsight Compute, and compare its signature with the baseline's."""
 
 from collections.abc import Sequence
 from pathlib import Path
 
 from forgekernel import ncu
 from forgekernel.archive.records import fastest
-from forgekernel.cards import Implementation, Workload
+from forgekernel.cards import Workload
 from forgekernel.errors import ForgeError, NoMeasurementError, RefusedError, UsageError
 from forgekernel.results import Profile, WorkloadProfile
-from forgekernel.workflows.common import lookup, signatures
+from forgekernel.workflows.common import lookup
 from forgekernel.workflows.common.context import Context, Options
-from forgekernel.workflows.gate.engine import run_trial
-from forgekernel.workflows.gate.plan import find_baselines
+from forgekernel.workflows.gate.engine import run_plan
+from forgekernel.workflows.gate.plan import candidate_at, plan_check
+from forgekernel.workflows.gate.targets import find_baselines
+from forgekernel.workflows.gate.verdicts import candidate_signatures, check_result
 
 
 def profile(
@@ -21,22 +23,17 @@ def profile(
     context = Context(op, options)
     if candidate is None:
         return _archived(context, workloads)
-    implementation = Implementation.at(candidate, Path.cwd())
+    side = candidate_at(candidate)
     selected, phase = context.workloads(workloads), context.card.phase
     require_gpu(selected)
     baselines, notes = find_baselines(context, selected, measure=True)
     # Counters of a kernel that skips work would mislead, and the check yields CUPTI's table in case ncu fails.
-    trial = run_trial(context, candidate, selected, phase, None)
-    if not trial.result.passed:
-        failure = NoMeasurementError if trial.result.verdict == "error" else ForgeError
-        lines = [
-            f"{candidate} was not profiled: it fails `check`.",
-            *trial.result.reasons,
-            trial.result.traceback or "",
-        ]
+    run = run_plan(plan_check(context, [side], selected, phase, None), Path(side.name).name)
+    if not (checked := check_result(run)).passed:
+        failure = NoMeasurementError if checked.verdict == "error" else ForgeError
+        lines = [f"{candidate} was not profiled: it fails `check`.", *checked.reasons, checked.traceback or ""]
         raise failure("\n".join(lines).strip())
-    everywhere = dict.fromkeys(baselines, implementation)
-    found, remarks = signatures.take_signatures(context, selected, everywhere, phase, trial.kernel_times)
+    found, remarks = candidate_signatures(run)
     profiles = []
     for name, baseline in baselines.items():
         ours, theirs = found.get(name), baseline.signatures.get(name) if baseline.phase == phase else None

@@ -1,4 +1,4 @@
-"""`gate --cmd`: a bench script against a script's baseline, the two commands in turns."""
+"""Gate a bench script against a script's baseline, by running the two commands in turns."""
 
 import statistics
 from collections.abc import Sequence
@@ -16,8 +16,8 @@ from forgekernel.worker.stats.intervals import ratio_interval
 from forgekernel.workflows.common import lookup, scripts
 from forgekernel.workflows.common.context import Context, Options, require_positive
 from forgekernel.workflows.common.recording import record_gate
-from forgekernel.workflows.gate.plan import NOTABLE_DRIFT
 from forgekernel.workflows.gate.script_pairs import run_pairs
+from forgekernel.workflows.gate.verdicts import NOTABLE_DRIFT
 
 LOOKS = (3, 6, 12, 24)
 
@@ -92,16 +92,17 @@ def gate_script(
         driver=last.driver,
         contended=any(run.contended for run in every_run),
         workloads=results[1:] or results,
-        notes=context.backend.redact({"notes": notes})["notes"],
-        **verdict.overall(results) | whole,
+        notes=[context.backend.redactor.hide_in_text(note) for note in notes],
+        **verdict.overall(results),
     )
+    result = replace(result, **whole)
     return record_gate(context, result, command, frozen=frozen)
 
 
 def _blind_spots(baseline: Baseline, samples: dict[str, list[Run]], window: str) -> list[str]:
     """The interval knows only the scatter of what was printed."""
     notes = [
-        f"The {side} printed the same time in every run, so the interval misses its rounding. Print more digits."
+        f"The {side} printed the same time in every run, so the interval cannot allow for rounding. Print more digits."
         for side, runs in samples.items()
         if len({anchors.windows_of(run)[window] for run in runs}) == 1
     ]

@@ -1,42 +1,46 @@
-"""A kernel as its own target: at another commit, or in another interpreter."""
+"""Make a target of another version of the same kernel: at another commit, or in another interpreter."""
 
 import contextlib
 import os
 import shutil
 import subprocess
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Literal
 
 from forgekernel.cards import Implementation
 from forgekernel.commits import Commit, Repository
 from forgekernel.errors import UsageError
+from forgekernel.worker.protocol.cards import Checkout, Side
 from forgekernel.workflows.common.context import Context
-from forgekernel.workflows.gate.engine import Trial
-from forgekernel.workflows.gate.plan import Rival
+from forgekernel.workflows.gate.engine import PlanRun
 
 _FINDS_TORCH = "import importlib.util; assert importlib.util.find_spec('torch')"
 
 
 @contextlib.contextmanager
-def at_commit(context: Context, current: Implementation, commit: Commit, side: str) -> Iterator[dict[str, Any]]:
-    """The implementation as the worker takes it. `depth` leads from either file to the top of its tree."""
+def at_commit(
+    context: Context, current: Implementation, commit: Commit, role: Literal["candidate", "target"]
+) -> Iterator[Side]:
+    """The implementation as that commit has it. Its files last as long as the context."""
     repository = Repository(Path(current.file))
-    with repository.checked_out(commit, context.workspace, side) as file:
-        depth = len(repository.relative.parts) - 1
-        yield {"file": str(file), "function": current.function, "current_file": current.file, "depth": depth}
+    with repository.checked_out(commit, context.workspace, role) as file:
+        checkout = Checkout(current.file, depth=len(repository.relative.parts) - 1)
+        yield Side(commit.short, Implementation(str(file), current.function), role, checkout=checkout)
 
 
 @contextlib.contextmanager
-def itself(context: Context, current: Implementation, revision: str | None, python: str | None) -> Iterator[Rival]:
-    other = {} if python is None else {"python": checked_python(context, python)}
-    where = "" if python is None else f" in {python}"
-    if revision is None:
-        yield Rival(f"itself{where}", {"file": current.file, "function": current.function} | other)
-        return
-    commit = Repository(Path(current.file)).commit(revision)
-    with at_commit(context, current, commit, "target") as older:
-        yield Rival(f"{commit.short}{where}", older | other)
+def other_version(
+    context: Context, current: Implementation, revision: str | None, python: str | None
+) -> Iterator[Side]:
+    found = None if python is None else checked_python(context, python)
+    with contextlib.ExitStack() as stack:
+        side = Side("itself", current, "target")
+        if revision is not None:
+            commit = Repository(Path(current.file)).commit(revision)
+            side = stack.enter_context(at_commit(context, current, commit, "target"))
+        yield side if python is None else replace(side, name=f"{side.name} in {python}", python=found)
 
 
 def require_live(*, frozen: bool) -> None:
@@ -61,14 +65,13 @@ def checked_python(context: Context, python: str) -> str:
     return str(Path(found).absolute())
 
 
-def notes(trial: Trial, *, other_python: bool) -> list[str]:
-    ((name, theirs),) = ((name, side) for name, side in trial.sides.items() if name != "candidate")
-    ours = trial.sides["candidate"]
-    if other_python:
+def notes(run: PlanRun) -> list[str]:
+    (_, target), (ours, theirs) = run.plan.sides, run.result.sides
+    if target.python:
         return [
-            f"{who} ran on {', '.join(f'{key} {value}' for key, value in side['versions'].items() if value)}."
+            f"{who} ran on {', '.join(f'{key} {value}' for key, value in side.versions.items() if value)}."
             for who, side in (("The candidate", ours), ("Its target", theirs))
         ]
-    if ours["source_hash"] == theirs["source_hash"]:
-        return [f"The Python files that it imports from its repository are the same as in {name}."]
+    if ours.source_hash == theirs.source_hash:
+        return [f"The Python files that it imports from its repository are the same as in {target.name}."]
     return []

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import msgspec
 
-from forgekernel.cards import Implementation
+from forgekernel.cards import find_implementation
 from forgekernel.errors import UsageError
 from forgekernel.history import store
 from forgekernel.history.records import Acceptance
@@ -48,7 +48,7 @@ def accept_slowdown(
         raise UsageError(f"Several kernels of {op} are slower. Name one: {', '.join(names)}.")
     name = names[0] if candidate is None else str(candidate)
     with contextlib.suppress(UsageError):
-        name = name if name in names else label_of(Implementation.at(name, Path.cwd()), home.root)
+        name = name if name in names else label_of(find_implementation(name, Path.cwd()), home.root)
     if name not in names:
         raise UsageError(f"{name} was not slower on its latest night. {config_files.suggestion(name, names)}")
     created, commit = datetime.datetime.now(datetime.UTC).isoformat(timespec="microseconds"), home.commit()

@@ -1,4 +1,4 @@
-"""`forge jobs`: the workspace's jobs on every backend, whichever client started them."""
+"""List, follow, cancel, prune and collect the workspace's jobs, whichever client started them."""
 
 import codecs
 import itertools
@@ -36,7 +36,7 @@ def job_log(job: str, *, follow: bool = False, workspace: Place = None) -> Itera
             last = not follow or status.is_over or status.state == "unknown"
             if follow and status.stage not in (None, stage):
                 yield "stage", f"{(stage := status.stage)}\n"
-            for name in host.call("logs", job=ticket.id):
+            for name in host.agent.logs(ticket.id):
                 offset, held, decoder = logs.get(name) or (0, b"", codecs.getincrementaldecoder("utf-8")("replace"))
                 data = host.read(ticket.id, name, offset) or b""
                 ready, held = host.redactor.hide_so_far(held + data)
@@ -76,7 +76,7 @@ def prune_jobs(*, days: float = KEEP_JOBS_DAYS, workspace: Place = None) -> list
             host = None  # it has left forge.toml
         if host and ids:
             with outcomes.typed_errors(host):
-                host.call("prune", age_s=KEEP_JOBS_DAYS * ledger.DAY_S, also=ids)
+                host.agent.prune(KEEP_JOBS_DAYS * ledger.DAY_S, ids)
         for job in ids:
             jobs.ledger.remove(job)
         removed += ids
@@ -114,9 +114,9 @@ def await_job(job: str, *, progress: Progress | None = None, workspace: Place = 
     jobs = Jobs(workspace)
     ticket = jobs.find(job)
     with outcomes.typed_errors(host := jobs.host(ticket.backend)):
-        while not (state := host.look([ticket.id], _FOLLOW_S)[ticket.id])["end"]:
+        while not (state := host.look([ticket.id], _FOLLOW_S)[ticket.id]).end:
             if progress:
                 progress(outcomes.stage_of(state))
-        outcome = outcomes.fetch(host, ticket.id, state, {})
+        outcome = outcomes.fetch(host, ticket.id, ticket.task, state, {})
     jobs.ledger.close(ticket.id, outcome.kind, outcome.failure, outcome.origin)
     return outcome

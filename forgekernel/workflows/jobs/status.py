@@ -1,4 +1,4 @@
-"""Where the workspace's jobs stand, from its ledger and from their hosts."""
+"""Find the status of the workspace's jobs, from its ledger and from their hosts."""
 
 import functools
 from collections.abc import Sequence
@@ -6,11 +6,12 @@ from pathlib import Path
 from typing import Literal
 
 import msgspec
+from msgspec.structs import replace
 
 from forgekernel.errors import ForgeError, UsageError
 from forgekernel.submit import ledger, open_host, outcomes
 from forgekernel.submit.ledger import Ticket
-from forgekernel.worker.protocol.findings import Json
+from forgekernel.worker.protocol.agent import JobState
 from forgekernel.workspace import Workspace
 
 Place = Path | str | None
@@ -61,38 +62,50 @@ class Jobs:
         return not ticket.ended and ticket.command is not None and self.ledger.has_client(ticket.command)
 
     def statuses(self, tickets: Sequence[Ticket]) -> list[JobStatus]:
-        states: dict[str, Json] = {}
+        states: dict[str, JobState | ForgeError] = {}
         for backend in {each.backend for each in tickets if not each.ended}:
             jobs = [each.id for each in tickets if each.backend == backend and not each.ended]
             try:
                 with outcomes.typed_errors(host := self.host(backend)):
                     states |= host.look(jobs)
             except ForgeError as error:
-                states |= {job: {"unknown": str(error)} for job in jobs}
+                states |= dict.fromkeys(jobs, error)
         return [self._status(each, states.get(each.id)) for each in tickets]
 
-    def _status(self, ticket: Ticket, state: Json | None) -> JobStatus:
-        known: Json = {key: getattr(ticket, key) for key in ("id", "backend", "task", "created")}
-        known |= {"command": ticket.command and ticket.command.arguments, "attended": self.attended(ticket)}
-        known["collected"] = ticket.ended
-        if state and "unknown" in state:
-            return JobStatus(state="unknown", failure=state["unknown"], **known)
-        if origin := outcomes.origin_of(state) if state else ticket.origin:
-            known |= {"host": origin.host, "gpu_uuid": origin.gpu_uuid}
-        end, beat = (state["end"], state["heartbeat"]) if state else (msgspec.structs.asdict(ticket), None)
-        known["slurm_id"] = state and state.get("slurm_id")
-        # Until its client has sent it, a job looks like one that was lost.
-        if end and not (end.get("unrecorded") and end["kind"] == "lost" and beat is None and known["attended"]):
-            known["state"] = {None: "done", "cancelled": "cancelled"}.get(end["kind"], "failed")
-            return JobStatus(failure_kind=end["kind"], failure=end["failure"], **known)
-        assert state is not None
-        if beat is None or state.get("queue"):
-            return JobStatus(state="queued" if state.get("queue") else "starting", stage=state.get("queue"), **known)
-        return JobStatus(
-            state="waiting" if beat["waiting"] else "running",
-            stage=beat["stage"],
-            heartbeat_age_s=max(0.0, state["now"] - beat["at"]),
-            progress_age_s=max(0.0, state["now"] - beat["progress_at"]),
-            computing=beat["computing"],
-            **known,
+    def _status(self, ticket: Ticket, state: JobState | ForgeError | None) -> JobStatus:
+        """`state` is None if the ledger has the job's end, and an error if its host could not be asked."""
+        status = JobStatus(
+            id=ticket.id,
+            backend=ticket.backend,
+            task=ticket.task,
+            created=ticket.created,
+            command=ticket.command.arguments if ticket.command else None,
+            state="unknown",
+            collected=ticket.ended,
+            attended=self.attended(ticket),
         )
+        if isinstance(state, ForgeError):
+            return replace(status, failure=str(state))
+        if origin := outcomes.origin_of(state) if state else ticket.origin:
+            status = replace(status, host=origin.host, gpu_uuid=origin.gpu_uuid)
+        if state is None:
+            return _ended(status, ticket.kind, ticket.failure)
+        status, end, beat = replace(status, slurm_id=state.slurm_id), state.end, state.heartbeat
+        # Until its client has sent it, a job looks like one that was lost.
+        if end and not (end.unrecorded and end.kind == "lost" and beat is None and status.attended):
+            return _ended(status, end.kind, end.failure)
+        if beat is None or state.queue:
+            return replace(status, state="queued" if state.queue else "starting", stage=state.queue)
+        return replace(
+            status,
+            state="waiting" if beat.waiting else "running",
+            stage=beat.stage,
+            heartbeat_age_s=max(0.0, state.now - beat.at),
+            progress_age_s=max(0.0, state.now - beat.progress_at),
+            computing=beat.computing,
+        )
+
+
+def _ended(status: JobStatus, kind: str | None, failure: str | None) -> JobStatus:
+    state = {None: "done", "cancelled": "cancelled"}.get(kind, "failed")
+    return replace(status, state=state, failure_kind=kind, failure=failure)

@@ -1,11 +1,12 @@
-"""One entry of a night: its terms, its jobs, and what they add to its record."""
+"""Plan the jobs of one entry of the nightly, and add their results to its record."""
 
 import dataclasses
 import functools
 from collections.abc import Mapping, Sequence
 
-from msgspec.structs import asdict, replace
+from msgspec.structs import replace
 
+from forgekernel import verdict
 from forgekernel.archive.records import fastest
 from forgekernel.cards import Implementation
 from forgekernel.errors import ForgeError, NoMeasurementError, WrongReferenceError
@@ -15,18 +16,14 @@ from forgekernel.nightly.gate_status import GateProgress
 from forgekernel.nightly.plan import Entry
 from forgekernel.nightly.records import Archived, GateRun
 from forgekernel.results import Result
-from forgekernel.submit import Outcome, WorkerJob
+from forgekernel.worker.protocol.cards import Side
 from forgekernel.workflows.baseline.from_card import obstacle
 from forgekernel.workflows.common import recording, signatures
 from forgekernel.workflows.common.context import Context, new_seed
-from forgekernel.workflows.gate.commands import with_ncu_lines
-from forgekernel.workflows.gate.engine import trial_from, trial_request
-from forgekernel.workflows.gate.plan import Rival, Terms
-
-# A threshold that every kernel reaches.
-_NO_THRESHOLD = 1e-9
-# A gate stops as soon as its verdict is sure. A trend needs a narrower interval than that.
-_LEAST_PAIRS = 27
+from forgekernel.workflows.gate.engine import PlanRun
+from forgekernel.workflows.gate.plan import GatePlan, plan_check, plan_gate
+from forgekernel.workflows.gate.targets import reference_as_target
+from forgekernel.workflows.gate.verdicts import gate_result, with_ncu_lines
 
 
 def with_defaults(context: Context, run: GateRun) -> GateRun:
@@ -35,7 +32,9 @@ def with_defaults(context: Context, run: GateRun) -> GateRun:
     device = workloads[0].device
     possible = ["burst", "sustained"] if device == "cuda" else ["burst"]
     regimes = [each for each in run.regimes or possible if each in possible]
-    lack = ["The sustained regime needs a GPU, and these workloads run on the CPU."] * (len(regimes) < len(run.regimes))
+    lack = []
+    if len(regimes) < len(run.regimes):
+        lack.append("The sustained regime needs a GPU, and these workloads run on the CPU.")
     run = replace(run, workloads=[each.name for each in workloads], regimes=regimes)
     if run.is_reference and (why := obstacle(context, run.candidate, device)):
         return replace(run, status="skipped", reasons=[f"{why.reason} {why.remedy or ''}".strip()])
@@ -71,27 +70,28 @@ class Gate:
                 "Run `forge doctor`, or list the CPU's workloads for this gate."
             )
 
-    def settle(self, run: GateRun, lacking: dict[object, ForgeError]) -> GateRun:
+    def prepare(self, run: GateRun, lacking: dict[object, ForgeError]) -> GateRun:
         """Measures a baseline if this machine has none. `lacking` keeps one that failed from being tried again."""
-        card, threshold = self.context.card, run.min_speedup or _NO_THRESHOLD
+        card, threshold = self.context.card, run.min_speedup or verdict.NO_THRESHOLD
         need = run.op, run.backend, *run.workloads
-        terms = functools.partial(
-            Terms.settle, self.context, run.workloads, threshold, None, frozen=False, regimes=run.regimes
+        side = Side(run.candidate, self._implementation)
+        check = plan_check(self.context, [side], self.context.workloads(run.workloads), None, None)
+        plan = functools.partial(
+            plan_gate, check, threshold, regimes=run.regimes, least_pairs=verdict.PAIRS_FOR_A_NARROW_INTERVAL
         )
         try:
             if need in lacking:
                 raise lacking[need]
-            self._terms = terms()
+            self._plan = plan()
         except ForgeError as error:
             lacking[need] = error
             if not (run.is_reference and isinstance(error, WrongReferenceError) and error.reference == run.candidate):
                 raise
             # It keeps the card from having a baseline, and needs none to be found wrong in jobs of its own.
-            trusted = card.file.trusted
-            self._terms = terms(rival=Rival(trusted, asdict(card.references[trusted].implementation)))
-        self._definitions = {each.name: card.outline(each) for each in self._terms.workloads}
-        notes, unable = list(self._terms.notes), {}
-        for name, baseline in self._terms.baselines.items() if run.is_reference else ():
+            self._plan = plan(target=reference_as_target(self.context, card.file.trusted))
+        self._definitions = {each.name: card.outline(each) for each in self._plan.workloads}
+        notes, unable = list(self._plan.notes), {}
+        for name, baseline in self._plan.baselines.items() if run.is_reference else ():
             for each in baseline.unavailable:
                 if each.reference == run.candidate and each.workload in (None, name):
                     unable[name] = f"Unavailable on {name}: {each.reason} {each.remedy or ''}".strip()
@@ -100,37 +100,22 @@ class Gate:
         workloads = [name for name in run.workloads if name not in unable]
         return replace(run, workloads=workloads, notes=list(dict.fromkeys([*run.notes, *notes, *unable.values()])))
 
-    def _narrowed(self, wanted: GateProgress) -> Terms:
-        terms, request = self._terms, self._terms.request
-        looks = [look for look in request["sampling"]["looks"] if look[0] >= _LEAST_PAIRS]
-        return dataclasses.replace(
-            terms,
-            workloads=[each for each in terms.workloads if each.name in wanted.workloads],
-            baselines={name: each for name, each in terms.baselines.items() if name in wanted.workloads},
-            request=request
-            | {
-                "targets": {name: request["targets"][name] for name in wanted.workloads},
-                "sampling": request["sampling"] | {"looks": looks},
-                "sustained_sampling": request["sustained_sampling"] if "sustained" in wanted.regimes else None,
-            },
-        )
+    def next_plan(self, wanted: GateProgress) -> GatePlan:
+        plan = self._plan.only(wanted.workloads)
+        assert plan.thresholds is not None
+        if "sustained" not in wanted.regimes:
+            plan = dataclasses.replace(plan, thresholds=dataclasses.replace(plan.thresholds, sustained_sampling=None))
+        return dataclasses.replace(plan, seed=new_seed() if wanted.seed is None else wanted.seed)
 
-    def job(self, wanted: GateProgress) -> WorkerJob:
-        terms, seed = self._narrowed(wanted), new_seed() if wanted.seed is None else wanted.seed
-        request = trial_request(self.context, terms.workloads, terms.phase, seed) | terms.request
-        return self.context.worker_job("trial", terms.workloads, **request, candidate=self._implementation)
-
-    def add(self, run: GateRun, wanted: GateProgress, outcome: Outcome) -> GateRun:
-        context, terms = self.context, self._narrowed(wanted)
-        answer, kernel, job = context.result_of(outcome), self._implementation, outcome.job_id
-        trial = trial_from(context, answer, kernel, run.candidate, terms.workloads, terms.phase, answer["seed"], job)
-        # What is wrong is so in every regime.
-        regimes = wanted.regimes if trial.result.passed else run.regimes[:1]
-        results = [terms.judge(trial, regime) for regime in regimes]
+    def add(self, run: GateRun, wanted: GateProgress, job: PlanRun) -> GateRun:
+        context, measured = self.context, job.result.sides[0]
+        # A kernel that is wrong is so in every regime.
+        regimes = run.regimes[:1] if measured.finding else wanted.regimes
+        results = [gate_result(job, regime) for regime in regimes]
         if run.min_speedup is None:
             results = [_without_threshold(each) for each in results]
-        if trial.result.passed and not run.is_reference and regimes[0] == run.regimes[0]:
-            results[0] = with_ncu_lines(context, kernel, terms, trial, results[0])
+        if not measured.finding and not run.is_reference and regimes[0] == run.regimes[0]:
+            results[0] = with_ncu_lines(job, results[0])
         naming = {"source": "nightly", "candidate": self._label, "is_reference": run.is_reference}
         backend = run.backend if self._entry.pinned else None
         points = [
@@ -144,29 +129,29 @@ class Gate:
             results=run.results + results,
             points=run.points + points,
             notes=list(dict.fromkeys(run.notes + notes)),
-            seconds=run.seconds + outcome.seconds,
+            seconds=run.seconds + job.seconds,
         )
-        return self._with_signatures(run, signatures.from_cupti(trial.kernel_times))
+        return self._with_signatures(run, signatures.from_cupti({} if measured.finding else measured.readings))
 
     def profile(self, run: GateRun, names: Sequence[str]) -> GateRun:
         """Counters for the workloads that are red for their speed, to set beside the reference's."""
-        workloads = [each for each in self._terms.workloads if each.name in names]
+        workloads = [each for each in self._plan.workloads if each.name in names]
         everywhere = dict.fromkeys(names, self._implementation)
-        found, notes = signatures.take_signatures(self.context, workloads, everywhere, self._terms.phase, {})
+        found, notes = signatures.take_signatures(self.context, workloads, everywhere, self._plan.phase, {})
         return self._with_signatures(replace(run, notes=run.notes + notes), found)
 
     def _with_signatures(self, run: GateRun, found: Mapping[str, Signature]) -> GateRun:
         known = {each.workload: each.candidate_signature for each in run.archived} | dict(found)
         archived = []
-        for name in run.workloads if self._terms.baselines else ():
-            baseline = self._terms.baselines[name]
-            reading = fastest(baseline.readings, name, self._terms.phase)
+        for name in run.workloads if self._plan.baselines else ():
+            baseline = self._plan.baselines[name]
+            reading = fastest(baseline.readings, name, self._plan.phase)
             archived.append(
                 Archived(
                     workload=name,
                     reference=str(reading.reference),
                     reading=reading,
-                    reference_signature=baseline.signatures.get(name) if baseline.phase == self._terms.phase else None,
+                    reference_signature=baseline.signatures.get(name) if baseline.phase == self._plan.phase else None,
                     candidate_signature=known.get(name),
                 )
             )

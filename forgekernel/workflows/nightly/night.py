@@ -1,4 +1,4 @@
-"""`nightly`: run the list, hold each result to history, and leave the files in one folder whatever happens."""
+"""Run the nightly's list, compare each result with its history, and write the reports whatever happens."""
 
 import contextlib
 import datetime
@@ -74,9 +74,9 @@ def plan_nightly(*, ops: Sequence[str] = (), options: Options | None = None) -> 
     night = _new_night(workspace, entries)
     Rounds(night.id, entries, night.gates, Past(workspace, night.id), options, lambda number: None).plan(dry_run=True)
     faulty = any(each.status == "error" for each in night.gates)
-    idle = ["Every gate would be skipped, so the night would exit with 4."] * all(
-        each.status == "skipped" for each in night.gates
-    )
+    idle = []
+    if all(each.status == "skipped" for each in night.gates):
+        idle.append("Every gate would be skipped, so the night would exit with 4.")
     return replace(night, status="planned", exit_code=UsageError.exit_code if faulty else 0, notes=idle)
 
 
@@ -113,8 +113,8 @@ def _with_status(night: Night, mistaken: set[int]) -> Night:
     if errors and errors <= mistaken:
         return replace(night, status="error", exit_code=UsageError.exit_code)
     if errors or "pending" in statuses or statuses == {"skipped"}:
-        notes = night.notes + ["Every gate was skipped, so nothing was measured."] * (statuses == {"skipped"})
-        return replace(night, status="error", exit_code=NoMeasurementError.exit_code, notes=notes)
+        idle = ["Every gate was skipped, so nothing was measured."] if statuses == {"skipped"} else []
+        return replace(night, status="error", exit_code=NoMeasurementError.exit_code, notes=night.notes + idle)
     return replace(night, status="green", passed=True, exit_code=0)
 
 

@@ -1,4 +1,4 @@
-"""Lead a night's gates through their jobs, in rounds: every gate's first job, then the confirmations."""
+"""Run a night's gates in rounds: first one job for every gate, and then the confirmations."""
 
 import collections
 import contextlib
@@ -14,8 +14,9 @@ from forgekernel.history.analysis import analyse
 from forgekernel.nightly.gate_status import GateProgress, progress_of
 from forgekernel.nightly.plan import Entry
 from forgekernel.nightly.records import GateRun
-from forgekernel.submit import Outcome, WorkerJob
 from forgekernel.workflows.common.context import ATTEMPTS, Context, Options
+from forgekernel.workflows.gate.engine import PlanRun, run_plans
+from forgekernel.workflows.gate.plan import GatePlan
 from forgekernel.workflows.nightly.gate import Gate, with_defaults
 from forgekernel.workflows.nightly.past import Past
 
@@ -52,7 +53,7 @@ class Rounds:
         self._update(number, replace(self._runs[number], status="error", reasons=[reason], traceback=trace))
 
     @contextlib.contextmanager
-    def _apart(self, number: int) -> Iterator[None]:
+    def _isolated(self, number: int) -> Iterator[None]:
         """Whatever breaks one gate leaves the others running."""
         try:
             yield
@@ -66,7 +67,7 @@ class Rounds:
         claimed: set[tuple[object, ...]] = set()
         for number in self._pending():
             run = self._runs[number]
-            with self._apart(number):
+            with self._isolated(number):
                 if (run.op, run.backend) not in self._contexts:
                     context = Context(run.op, dataclasses.replace(self._options, backend=run.backend))
                     if dry_run:
@@ -93,72 +94,72 @@ class Rounds:
         self.plan()
         lacking: dict[object, ForgeError] = {}
         for number in self._pending():
-            with self._apart(number):
-                self._update(number, self._gates[number].settle(self._runs[number], lacking))
+            with self._isolated(number):
+                self._update(number, self._gates[number].prepare(self._runs[number], lacking))
         for number in self._pending():
-            with self._apart(number):
-                self._judge(number)
+            with self._isolated(number):
+                self._update_status(number)
         while self._pending():
-            batches: dict[object, dict[int, WorkerJob]] = {}
+            batches: dict[object, dict[int, GatePlan]] = {}
             for number in self._pending():
-                with self._apart(number):
-                    job = self._gates[number].job(self._wanted[number])
-                    batches.setdefault((self._runs[number].backend, job.request["device"]), {})[number] = job
+                with self._isolated(number):
+                    plan = self._gates[number].next_plan(self._wanted[number])
+                    batches.setdefault((self._runs[number].backend, plan.workloads[0].device), {})[number] = plan
             for batch in batches.values():
                 self._run_batch(batch)
 
-    def _run_batch(self, batch: dict[int, WorkerJob]) -> None:
+    def _run_batch(self, batch: dict[int, GatePlan]) -> None:
         numbers, left = list(batch), dict(batch)
         contexts = [self._gates[number].context for number in numbers]
-        backend, progress = contexts[0].backend, contexts[0].progress
+        backend = contexts[0].backend
         run = self._runs[numbers[0]]
         label = f"{run.op} {run.candidate}" if len(batch) == 1 else "gates"
 
-        def finished(place: int, outcome: Outcome) -> None:
+        def finished(place: int, read: Callable[[], PlanRun]) -> None:
             del left[numbers[place]]
-            with self._apart(numbers[place]):
-                self._take(numbers[place], outcome)
+            with self._isolated(numbers[place]):
+                self._take(numbers[place], read)
 
         try:
             if backend.queues:
                 # Each job compares its node with what this backend knows, which must hold every card's libraries.
                 backend.known_machine([package for context in contexts for package in context.packages])
-            backend.run_all(list(batch.values()), lambda stage: progress(f"{label}: {stage}"), finished)
+            run_plans(list(batch.values()), label, finished)
         except ForgeError as error:
             # The files of one gate may be what could not be sent.
             alone = len(batch) > 1 and not (isinstance(error, JobFailed) and error.ends_command)
-            for number, job in left.items():
+            for number, plan in left.items():
                 if alone:
-                    self._run_batch({number: job})
+                    self._run_batch({number: plan})
                 else:
                     self._fail(number, str(error))
 
-    def _take(self, number: int, outcome: Outcome) -> None:
+    def _take(self, number: int, read: Callable[[], PlanRun]) -> None:
         try:
-            self._runs[number] = self._gates[number].add(self._runs[number], self._wanted[number], outcome)
+            self._runs[number] = self._gates[number].add(self._runs[number], self._wanted[number], read())
         except JobFailed as failure:
             self._losses[number] += 1
             if not failure.retryable or self._losses[number] == ATTEMPTS:
                 raise
         else:
-            self._judge(number)
+            self._update_status(number)
 
-    def _judge(self, number: int) -> None:
+    def _update_status(self, number: int) -> None:
         run = self._runs[number]
         past, grid = self._past.of(run.op), sum(len(each.workloads) * len(each.regimes) for each in self._runs)
-        standing = self._wanted[number] = progress_of(run, past, grid)
-        points = [replace(each, red=standing.marks.get(each.key)) for each in run.points]
-        slower = [past[key] for key, mark in standing.marks.items() if mark == "slower"]
+        progress = self._wanted[number] = progress_of(run, past, grid)
+        points = [replace(each, red=progress.marks.get(each.key)) for each in run.points]
+        slower = [past[key] for key, mark in progress.marks.items() if mark == "slower"]
         trends = analyse(
             [*(point for each in slower for point in each.points), *points] if slower else [],
             [acceptance for each in slower for acceptance in each.acceptances],
         )
         reasons = [each.sentence for each in trends.findings if each.red and each.problem == "slower"]
         run = replace(
-            run, status=standing.status, reasons=reasons + standing.reasons, traceback=standing.traceback, points=points
+            run, status=progress.status, reasons=reasons + progress.reasons, traceback=progress.traceback, points=points
         )
         self._update(number, run)
-        slow = [key.workload for key, mark in standing.marks.items() if mark != "wrong"]
+        slow = [key.workload for key, mark in progress.marks.items() if mark != "wrong"]
         if run.status == "red" and slow:
             try:
                 self._update(number, self._gates[number].profile(run, slow))

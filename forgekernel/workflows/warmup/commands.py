@@ -1,22 +1,29 @@
 """Compile and autotune the references into one file, and load such a file."""
 
 import re
-import secrets
 import time
 import zipfile
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
-import msgspec
+from msgspec.structs import replace
 
 from forgekernel.errors import NoMeasurementError, RefusedError, UsageError
+from forgekernel.worker import atomic_write
 from forgekernel.worker.caches.archive import MANIFEST
 from forgekernel.worker.caches.tasks import PACKED
-from forgekernel.workflows.common.context import Options
-from forgekernel.workflows.common.host import Host
+from forgekernel.worker.protocol.caches import (
+    CacheMachine,
+    CacheMachineRequest,
+    Counts,
+    GroupReport,
+    LoadCacheRequest,
+    NotLoaded,
+    WarmupRequest,
+)
+from forgekernel.workflows.common.context import Host, Options
 from forgekernel.workflows.warmup import plan as warmup_plan
-from forgekernel.workflows.warmup.records import CacheContents, CacheLabel, Group, LoadedCache, Warmup
+from forgekernel.workflows.warmup.records import Group, LoadedCache, Warmup
 from forgekernel.workspace import expanded
 
 
@@ -39,37 +46,41 @@ def warm_up(
     _require_replaceable(file)
     arch = _capability(arch) if arch is not None else None
     cards = warmup_plan.cards(host.workspace, ops, workloads, references)
-    machine = host.ask({"task": "cache_machine", "packages": warmup_plan.packages(cards)})
+    machine = host.ask(CacheMachineRequest(packages=warmup_plan.packages(cards)))
     plan = warmup_plan.plan(cards, workloads, references, machine, every_card=not ops)
     _require_arch(arch, machine, plan.device)
-    common: dict[str, Any] = {"file": str(file), "device": plan.device, "unavailable": plan.unavailable}
+    planned = Warmup(
+        file=str(file), device=plan.device, complete=False, groups=plan.groups, unavailable=plan.unavailable
+    )
     if dry_run:
-        return Warmup(dry_run=True, complete=False, groups=plan.groups, **common)
+        return replace(planned, dry_run=True)
 
-    request = {"task": "warmup", "groups": plan.orders, "packages": plan.packages, "arch": arch, "verify": verify}
-    request |= {"device": plan.device, "gpu_uuid": machine["gpu_uuid"] if plan.device == "cuda" else None}
-    partial = file.with_name(f".forge-{secrets.token_hex(4)}.part")
+    request = WarmupRequest(
+        groups=plan.for_worker,
+        packages=plan.packages,
+        arch=arch,
+        verify=verify,
+        device=plan.device,
+        gpu_uuid=machine.gpu_uuid if plan.device == "cuda" else None,
+    )
     try:
-        partial.touch()
-        result = host.ask(request, collect={PACKED: partial})
-        groups = [_group(planned, outcome) for planned, outcome in zip(plan.groups, result["groups"], strict=True)]
-        if "made_on" not in result:
-            reasons = (f"{each.op} {each.reference}: {each.failures[0].reason}" for each in groups)
-            raise NoMeasurementError("\n".join([f"No reference ran, so {file} was not written.", *reasons]))
-        partial.replace(file)
+        with atomic_write.replacing(file) as partial:
+            partial.touch()
+            result = host.ask(request, collect={PACKED: partial})
+            groups = [_group(group, report) for group, report in zip(plan.groups, result.groups, strict=True)]
+            if result.made_on is None:
+                reasons = (f"{each.op} {each.reference}: {each.failures[0].reason}" for each in groups)
+                raise NoMeasurementError("\n".join([f"No reference ran, so {file} was not written.", *reasons]))
     except OSError as error:
         raise UsageError(f"Cannot write {file}: {error.strerror}. Give --out another place.") from None
-    finally:
-        if partial.exists():
-            partial.unlink()
-    return Warmup(
+    return replace(
+        planned,
         complete=not any(group.failures for group in groups),
         groups=groups,
-        made_on=msgspec.convert(result["made_on"], CacheLabel),
-        contents=msgspec.convert(result["contents"], CacheContents),
+        made_on=result.made_on,
+        contents=result.contents,
         size_bytes=file.stat().st_size,
         time_s=time.monotonic() - start,
-        **common,
     )
 
 
@@ -84,16 +95,22 @@ def load_cache(
     if into is not None and (config is None or config.kind == "local"):
         into = expanded(into).absolute()
     folder = None if into is None else str(into)
-    result = host.ask({"task": "cache_load", "file": str(path), "into": folder, "write": not dry_run})
-    if "unwritable" in result:
-        raise UsageError(result["unwritable"])
-    return msgspec.convert(result | {"file": str(path), "dry_run": dry_run}, LoadedCache)
+    result = host.ask(LoadCacheRequest(file=str(path), into=folder, write=not dry_run))
+    if isinstance(result, NotLoaded):
+        raise UsageError(result.unwritable)
+    return LoadedCache(**vars(result), file=str(path), dry_run=dry_run)
 
 
-def _group(planned: Group, outcome: dict[str, Any]) -> Group:
-    facts = {key: outcome.get(key) for key in ("done", "failures", "time_s", "after_load")}
-    facts["cold"] = {key: outcome[key] for key in ("compiled", "autotuned")}
-    return msgspec.convert(msgspec.to_builtins(planned) | facts, Group)
+def _group(planned: Group, report: GroupReport) -> Group:
+    cold = Counts(report.compiled, report.autotuned)
+    return replace(
+        planned,
+        done=report.done,
+        failures=report.failures,
+        time_s=report.time_s,
+        cold=cold,
+        after_load=report.after_load,
+    )
 
 
 def _require_replaceable(file: Path) -> None:
@@ -120,9 +137,9 @@ def _capability(text: str) -> str:
     return f"{found[1]}.{found[2]}"
 
 
-def _require_arch(arch: str | None, machine: dict[str, Any], device: str) -> None:
-    if arch is not None and (device != "cuda" or arch != machine["arch"]):
-        live = f"{machine['gpu']}, which is {machine['arch']}" if device == "cuda" else "the CPU"
+def _require_arch(arch: str | None, machine: CacheMachine, device: str) -> None:
+    if arch is not None and (device != "cuda" or arch != machine.arch):
+        live = f"{machine.gpu}, which is {machine.arch}" if device == "cuda" else "the CPU"
         raise RefusedError(
             f"--arch is {arch}, but the references would run on {live}. Autotuning needs the real GPU: "
             "run this on one of that architecture, or leave --arch out."

@@ -1,22 +1,23 @@
-"""Which references a warm-up runs, and on which shapes."""
+"""Choose the references that a warm-up runs, and their shapes."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
-from forgekernel.cards import Card, Workload
+from forgekernel.cards import Card, DeviceName, Workload
 from forgekernel.errors import UsageError
 from forgekernel.util import config_files
+from forgekernel.worker.protocol.caches import WarmupGroup
+from forgekernel.worker.protocol.machine import Machine
 from forgekernel.workflows.warmup.records import Group, Skipped
 from forgekernel.workspace import Workspace
 
 
 @dataclass
 class Plan:
-    device: str
+    device: DeviceName
     groups: list[Group] = field(default_factory=list)
     # What the worker is told of each group.
-    orders: list[dict[str, Any]] = field(default_factory=list)
+    for_worker: list[WarmupGroup] = field(default_factory=list)
     packages: list[str] = field(default_factory=list)
     unavailable: list[Skipped] = field(default_factory=list)
 
@@ -43,13 +44,13 @@ def plan(
     found: Sequence[Card],
     workloads: Sequence[str],
     references: Sequence[str],
-    machine: dict[str, Any],
+    machine: Machine,
     *,
     every_card: bool,
 ) -> Plan:
-    if machine["torch"] is None:
+    if machine.torch is None:
         raise UsageError("The backend's Python has no torch. Install torch 2.11 or later.")
-    has_gpu = bool(machine["gpu"] and machine["cuda"])
+    has_gpu = machine.has_gpu
     chosen = {card: _workloads(card, workloads, has_gpu, every_card) for card in found}
     devices = {workload.device for selected in chosen.values() for workload in selected}
     if len(devices) > 1:
@@ -65,7 +66,7 @@ def plan(
         elif table.device not in (None, planned.device):
             need = "a CUDA GPU" if table.device == "cuda" else "the CPU"
             planned.unavailable.append(Skipped(card.op, name, f"It runs only on {need}.", None))
-        elif table.package and machine["packages"][table.package] is None:
+        elif table.package and machine.packages[table.package] is None:
             planned.unavailable.append(Skipped(card.op, name, f"{table.package} is not installed.", table.remedy))
         else:
             _add(planned, card, name, chosen[card])
@@ -88,14 +89,14 @@ def _add(planned: Plan, card: Card, name: str, timed: list[Workload]) -> None:
     # An autotuner keeps its first choice for all shapes with the same key, so the timed ones come before the checks.
     shapes, reference = [*timed, *card.checks_for(timed)], card.references[name]
     planned.groups.append(Group(card.op, name, [f"{each.name} {phase}" for each in shapes for phase in card.phases]))
-    planned.orders.append(
-        {
-            "name": f"{card.op} {name}",
-            "card": card.for_worker(),
-            "implementation": reference.implementation,
-            "workloads": shapes,
-            "phases": card.phases,
-        }
+    planned.for_worker.append(
+        WarmupGroup(
+            name=f"{card.op} {name}",
+            card=card.for_worker(),
+            implementation=reference.implementation,
+            workloads=shapes,
+            phases=list(card.phases),
+        )
     )
     if reference.table.package and reference.table.package not in planned.packages:
         planned.packages.append(reference.table.package)

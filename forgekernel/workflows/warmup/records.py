@@ -1,39 +1,8 @@
-"""What `forge warmup` returns. `--json` prints these as they are."""
+"""Define what `forge warmup` returns. `--json` prints these records as they are."""
 
 import msgspec
 
-
-class CacheLabel(msgspec.Struct, frozen=True):
-    """The machine that a cache was made on. For the CPU, `arch`, `cuda` and `triton` are None."""
-
-    device: str
-    hardware: str | None
-    arch: str | None
-    platform: str
-    python: str
-    torch: str | None
-    cuda: str | None
-    triton: str | None
-    packages: dict[str, str | None]
-
-
-class CacheContents(msgspec.Struct, frozen=True):
-    files: int
-    triton_kernels: int
-    autotune_results: int
-    torch_graphs: int
-
-
-class Counts(msgspec.Struct, frozen=True):
-    # Triton kernels and torch.compile graphs that were in no cache.
-    compiled: int
-    # Configurations that an autotuner timed.
-    autotuned: int
-
-
-class Failure(msgspec.Struct, frozen=True):
-    step: str
-    reason: str
+from forgekernel.worker.protocol.caches import CacheContents, CacheLabel, Counts, StepFailure
 
 
 class Group(msgspec.Struct, frozen=True):
@@ -43,7 +12,7 @@ class Group(msgspec.Struct, frozen=True):
     reference: str
     steps: list[str]
     done: list[str] = []
-    failures: list[Failure] = []
+    failures: list[StepFailure] = []
     time_s: float | None = None
     cold: Counts | None = None
     # None if it was not counted: nothing was compiled cold, verifying was off, or it did not finish.

@@ -1,0 +1,68 @@
+"""Describe a card, a workload and an implementation to the worker.
+
+Wherever a request has a field `file` or `*_file`, it holds a path on the client, and a backend sends that file along.
+"""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+DeviceName = Literal["cuda", "cpu"]
+
+
+@dataclass(frozen=True)
+class Workload:
+    name: str
+    device: DeviceName
+    dtype: str
+    # The card's own, which forge only hands to op.py.
+    params: dict[str, object]
+    max_peak_memory_mb: float | None
+
+
+@dataclass(frozen=True)
+class Implementation:
+    file: str
+    function: str = "run"
+
+
+@dataclass(frozen=True, kw_only=True)
+class CardSpec:
+    """The part of card.toml that defines a step."""
+
+    op_file: str
+    trusted: Implementation
+    outputs: list[str]
+    auxiliary: list[str]
+    differentiable: list[str]
+    constant: list[str]
+    overwritable: list[str]
+    overwritable_upstream: bool
+    oracle_dtype: str
+
+
+@dataclass(frozen=True)
+class Checkout:
+    """Says that an implementation lies in a copy of another commit, whose modules it must import."""
+
+    # The same file in the working tree.
+    current_file: str
+    # How many folders lie between either file and the top of its tree.
+    depth: int
+
+
+@dataclass(frozen=True)
+class Side:
+    """An implementation, with the interpreter and the source tree that it runs in.
+
+    A `candidate` is held to every rule. A `reference` is checked as for a baseline, and then timed. A `target` is
+    trusted and only timed, so its failure is the job's.
+    """
+
+    name: str
+    implementation: Implementation
+    role: Literal["candidate", "reference", "target"] = "candidate"
+    # None: the job's own interpreter, and the working tree.
+    python: str | None = None
+    checkout: Checkout | None = None
+    # Contents that are used in place of files, by path from the implementation's folder. `watch` sends each save so.
+    pinned: dict[str, bytes] = field(default_factory=dict)

@@ -1,0 +1,154 @@
+"""Define the requests that the coordinator sends to a runner and to the checker, and their replies."""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+from .cards import CardSpec, DeviceName, Side, Workload
+from .findings import FindingRecord, TensorError
+from .measurements import KernelTime
+from .rpc import Call
+
+
+@dataclass(frozen=True)
+class NumberedCall:
+    id: int
+    call: Call
+
+
+@dataclass(frozen=True)
+class Reply:
+    id: int
+    value: object = None
+    finding: FindingRecord | None = None
+
+
+@dataclass(frozen=True)
+class ChannelAddress:
+    """Where the tensor channel's buffer is: in a mapped file, or behind a CUDA IPC handle."""
+
+    size_bytes: int
+    file: str | None = None
+    handle: str | None = None
+
+
+@dataclass(frozen=True)
+class TensorLayout:
+    shape: list[int]
+    dtype: str
+
+
+@dataclass(frozen=True)
+class Costs:
+    """The card's counts for each phase of a workload, and how many of its steps fit in memory at once."""
+
+    flops: dict[str, float]
+    bytes_moved: dict[str, float]
+    cache_bytes: int
+    most_steps: int
+
+
+@dataclass(frozen=True)
+class Block:
+    """A few timed steps. The `pipelined` and `sustained` windows give one time for all of them."""
+
+    times_ms: list[float]
+    # How long a step waited for a CPU core, and the longest that one waited for the GPU.
+    wait_ms: float = 0.0
+    delay_ms: float = 0.0
+    # Only for `pipelined`.
+    host_ms: float = 0.0
+    # Only for `busy`.
+    kernels: list[KernelTime] | None = None
+    # Only for `sustained`: the share of the time that the GPU worked, and the start and end by `time.time`.
+    load: float = 0.0
+    span_s: tuple[float, float] = (0.0, 0.0)
+
+
+@dataclass(frozen=True)
+class MissingWindow:
+    reason: str
+    # Whether the attempt has left the process unable to measure again.
+    restart: bool = False
+
+
+class RunnerCalls(Protocol):
+    """A runner runs one implementation. It holds the steps of its last request, so that any of them can be checked."""
+
+    def start(self, card: CardSpec, device: DeviceName) -> None:
+        """Open the device and import the card."""
+
+    def prewarm(self, workload: Workload) -> None:
+        """Initialise torch, Triton and the profiler, before there is an implementation to run."""
+
+    def load(self, side: Side, journal: str | None, builds: str | None) -> None:
+        """Import the implementation. `journal` lists the files that it reads, and `builds` takes its extensions."""
+
+    def attach(self, address: ChannelAddress) -> float:
+        """Open the tensor channel. Returns the seconds that `load` took."""
+
+    def versions(self) -> dict[str, str | None]:
+        """Those of Python, torch and Triton in this process."""
+
+    def open(self, workload: Workload, constant_seed: int) -> None:
+        """Make this the workload of all further steps."""
+
+    def release(self) -> None:
+        """Drop the held steps, and give free memory back to the device."""
+
+    def move_buffers(self) -> None:
+        """Allocate this process's memory anew, so that later steps use other addresses."""
+
+    def step(self, seed: int, phase: str) -> float:
+        """Run one step in poisoned memory. Returns the seconds that the host spent in it."""
+
+    def repeat(self, seed: int, phase: str, count: int, budget_s: float) -> int:
+        """Run one case many times. Hold the first result and the one furthest from it, and return their count."""
+
+    def interleaved_steps(self, seeds: list[int]) -> None:
+        """Run two forward passes and then their backward passes, as two layers of a model do. Hold the first step."""
+
+    def queued_step(self, seed: int, phase: str) -> None:
+        """Run a step behind a backlog, as in training: inputs arrive late on the stream, and results are read on it."""
+
+    def block(self, window: str, seeds: list[int], phase: str) -> Block | MissingWindow:
+        """Time one step for each seed. `pipelined` and `sustained` hold only their last step."""
+
+    def graph(self, seeds: list[int], phase: str) -> float | MissingWindow:
+        """Capture a CUDA graph on the first seed's values and time its replay on the second's. Hold the replay."""
+
+    def peak_memory(self, seed: int, phase: str) -> int:
+        """The peak memory of one step, in bytes."""
+
+    def pack(self, index: int) -> dict[str, TensorLayout]:
+        """Choose a held step for the checker: its results, and the inputs that it had to leave alone."""
+
+    def put(self, offset: int) -> None:
+        """Copy the packed tensors into the tensor channel, from this offset on."""
+
+
+class CheckerCalls(Protocol):
+    """The checker holds the oracle. A finding that it returns is against the runner; one that it raises is its own."""
+
+    def start(self, card: CardSpec, device: DeviceName) -> None:
+        """Open the device, and import the card and its trusted reference."""
+
+    def create_channel(self, folder: str) -> ChannelAddress:
+        """Allocate the tensor channel."""
+
+    def open(self, workload: Workload, constant_seed: int) -> Costs:
+        """Make this the workload of all further checks."""
+
+    def expect(self, seed: int, phase: str, layouts: dict[str, TensorLayout], keep: bool) -> int | FindingRecord:
+        """Allocate room for a step and return its size in bytes. With `keep`, the oracle's answer is cached."""
+
+    def take(self, offset: int) -> None:
+        """Copy the tensor channel into the expected tensors, from this offset on."""
+
+    def verify(self) -> list[TensorError] | FindingRecord:
+        """Compare the received step with the oracle. Returns every error beside its limit."""
+
+    def make_room(self) -> None:
+        """Give free memory back, unless the GPU is nearly empty."""
+
+    def release(self) -> None:
+        """Give free memory back."""
