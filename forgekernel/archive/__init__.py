@@ -1,1 +1,1 @@
-"""Baselines: their records, their files, and whether one applies here."""
+"""Store baselines, and decide whether a stored one applies to this machine."""

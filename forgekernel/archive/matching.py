@@ -1,4 +1,4 @@
-"""Whether a record applies to this machine, and if not, what differs. Pure functions of data."""
+"""Decide whether a baseline applies to this machine, and list what differs if it does not."""
 
 import re
 from collections.abc import Mapping
@@ -6,15 +6,18 @@ from collections.abc import Mapping
 from forgekernel.archive.records import Baseline, Environment
 
 _KEY = ("hardware", "driver", "cuda", "torch", "triton", "timing_method")
-# Words that name no chip. SXM is the form that a name without a variant means.
+# Words that do not identify a GPU model. SXM is among them because a name without a variant means the SXM one.
 _FILLER = re.compile(r"nvidia|gpu|tesla|geforce|sxm\d?|hbm\d?e?")
 _MEMORY = re.compile(r"\d+gb")
-# Words that make another product of the same chip.
+# Words that mark a different product built on the same chip.
 _VARIANTS = {"pcie", "nvl", "mig", "ti", "super", "laptop", "mobile", "d", "ada"}
 
 
 def differences(baseline: Baseline, here: Environment, definitions: Mapping[str, str]) -> list[str]:
-    """Empty if the record is this machine's. `definitions` are today's, for the workloads that matter."""
+    """List how the baseline's environment differs from this one. The list is empty if the baseline applies here.
+
+    `definitions` holds the current digest of each workload that matters.
+    """
     then = baseline.environment
     pairs = {name.replace("_", " "): (getattr(then, name), getattr(here, name)) for name in _KEY}
     if then.hardware != here.hardware:
@@ -27,7 +30,10 @@ def differences(baseline: Baseline, here: Environment, definitions: Mapping[str,
 
 
 def same_hardware(one: str, other: str) -> bool:
-    """Labels are typed by people: `H100` names an `NVIDIA H100 80GB HBM3`, and no `H100 PCIe` or `H200`."""
+    """Compare hardware labels loosely, because people type them.
+
+    `H100` matches `NVIDIA H100 80GB HBM3`, but not `H100 PCIe` or `H200`.
+    """
     left, right = sorted((_words(one), _words(other)), key=len)
     names_a_chip = any(not _MEMORY.fullmatch(word) for word in left)
     return one == other or (names_a_chip and left <= right and not (right - left) & _VARIANTS)

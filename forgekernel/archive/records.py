@@ -1,4 +1,4 @@
-"""The stored form of a baseline. Every released version of it must stay readable: see tests/formats/."""
+"""Define the stored form of a baseline. Every released version must stay readable: see tests/formats/."""
 
 from typing import Annotated, Any, Literal
 
@@ -24,7 +24,7 @@ class Environment(msgspec.Struct, frozen=True):
     timing_method: int
     # For each reference: its library's version, and a digest of its file.
     references: dict[str, str]
-    # These are recorded, and no part of the key.
+    # These are recorded, but do not decide whether a baseline applies to a machine.
     python: str
     host: str
     gpu_uuid: str | None
@@ -64,7 +64,7 @@ class Reading(msgspec.Struct, frozen=True):
 
 
 class Figures(msgspec.Struct, frozen=True, kw_only=True):
-    """The headline of a run, or of a baseline."""
+    """The main figures of a run or of a baseline."""
 
     ms: Positive
     ms_device: Positive | None = None
@@ -89,14 +89,14 @@ class Run(Figures, frozen=True, kw_only=True):
     driver: str | None = None
     contended: bool | None = None
     readings: list[Reading] = []
-    # Of a bench script: each workload's `ms`, and the line or path that was read.
+    # For a bench script: each workload's `ms`, and the output line or JSON path that the time was read from.
     workload_ms: dict[str, float] = {}
     read_from: str | None = None
 
 
 class Unavailable(msgspec.Struct, frozen=True):
     reference: str
-    # None: on every workload.
+    # None if the reference is unavailable on every workload.
     workload: str | None
     reason: str
     remedy: str | None
@@ -138,7 +138,7 @@ class Baseline(Figures, frozen=True, kw_only=True):
     n_workloads: int = 1
     workloads: list[str] = []
     samples_ms: list[float] = []
-    # Slowest run over fastest, less one.
+    # The slowest run's time divided by the fastest run's, minus one.
     spread: float | None = None
     notes: list[str] = []
     unavailable: list[Unavailable] = []

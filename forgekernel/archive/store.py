@@ -1,4 +1,4 @@
-"""One immutable JSON file a record."""
+"""Read and write baselines, each as one immutable JSON file."""
 
 import os
 import re
@@ -34,7 +34,7 @@ def read_record(path: Path) -> Baseline:
 
 
 def _damaged(cause: str) -> UsageError:
-    # Skipping it would make an older record the target, in silence.
+    # Skipping a damaged record would silently make an older one the target.
     return UsageError(f"{cause} Restore it from version control, or move it out of the archive.")
 
 

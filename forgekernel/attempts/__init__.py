@@ -1,1 +1,1 @@
-"""The attempts of a watch: their records, which is best, their files, and the saves that start them."""
+"""Detect saves during `watch`, store each attempt, and choose the best one."""

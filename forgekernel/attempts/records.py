@@ -1,4 +1,4 @@
-"""The stored form of an attempt, and the choice of the best. Pure functions of data."""
+"""Define the stored form of a `watch` attempt, and choose the best attempt."""
 
 from collections.abc import Mapping, Sequence
 
@@ -14,19 +14,23 @@ Sources = Mapping[str, bytes]
 
 
 class Attempt(msgspec.Struct, frozen=True, kw_only=True):
-    """One save. `first` is None if a newer save cut it short; `confirmation` is the whole gate, in a new process."""
+    """The results for one save of the candidate.
+
+    `first` is the quick check, or None if a newer save interrupted it. `confirmation` is the full gate, run in a new
+    process.
+    """
 
     schema_version: int = ATTEMPT_VERSION
     number: int
     created: str
     source_hash: str
-    # The kept copy of the candidate, from the workspace, with its local imports around it.
+    # The path, relative to the workspace, of the stored copy of the candidate. Its local imports are stored with it.
     source: str
     first: Result | None
     confirmation: Result | None = None
-    # From the save to the first verdict, less `compile_s`. None for the file as the watch found it.
+    # The time from the save to the first verdict, minus `compile_s`. None for the file as it was when the watch began.
     wait_s: float | None = None
-    # The candidate's import, and its first step on each shape.
+    # The time to import the candidate and run its first step on each shape.
     compile_s: float = 0.0
 
     @property
@@ -35,7 +39,7 @@ class Attempt(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class Watch(msgspec.Struct, frozen=True, kw_only=True):
-    """A watch so far. `best` is an attempt's number."""
+    """The state of a watch so far. `best` is the number of the best attempt."""
 
     schema_version: int = 1
     op: str
@@ -53,13 +57,16 @@ class Watch(msgspec.Struct, frozen=True, kw_only=True):
 
     @property
     def exit_code(self) -> int:
-        """As `gate` would give for the last attempt that has a verdict."""
+        """The exit code that `gate` would give for the last attempt that has a verdict."""
         codes = (each.result.exit_code for each in reversed(self.attempts) if each.result)
         return next(codes, NoMeasurementError.exit_code)
 
 
 def _rank(result: Result | None, speedup: str = "speedup") -> tuple[bool, float] | None:
-    """Passing comes before the mean speed-up, which could hide a losing workload. None: it cannot be a best."""
+    """Return a sort key, or None if the result cannot be the best.
+
+    Passing ranks above the mean speed-up, because a mean can hide a workload that is too slow.
+    """
     if result is None or result.speedup is None or result.verdict == "rejected":
         return None
     return result.passed, getattr(result, speedup)
@@ -71,12 +78,15 @@ def _beats(rank: tuple[bool, float] | None, best: Attempt | None) -> bool:
 
 
 def is_new_best(attempt: Attempt, best: Attempt | None) -> bool:
-    """The confirmation alone decides, since the first measurement was picked for being high. Noise is no gain."""
+    """Decide by the confirmation alone, because the first measurement was selected for being high.
+
+    The low end of the interval must beat the best so far, so that noise does not count as a gain.
+    """
     return _beats(_rank(attempt.confirmation, "speedup_low"), best)
 
 
 def next_to_confirm(attempts: Sequence[Attempt], best: Attempt | None) -> Attempt | None:
-    """The newest attempt if it may pass, and then the most promising of those that may be a new best."""
+    """Choose the newest attempt if it may pass, or else the most promising of those that may be a new best."""
     waiting = [each for each in attempts if each.first and not each.confirmation]
     for each in waiting[-1:]:
         if each is attempts[-1] and each.first and (each.first.passed or each.first.verdict == "inconclusive"):

@@ -16,19 +16,19 @@ _TICK_S = 0.02
 # An editor writes a file in several steps, and "save all" writes several files.
 _QUIET_S = 0.04
 
-# A file's inode, size and time of change. None if there is none.
+# A file's inode, size and change time. None if the file does not exist.
 _Stamp = tuple[int, int, int] | None
 
 
 @dataclass(frozen=True)
 class Save:
     sources: Sources
-    # By `time.time`. None for the file as it was found.
+    # When it was saved, by `time.time`. None for the file as it was when the watch began.
     at: float | None
 
 
 class Saves:
-    """Names are paths from the candidate's folder."""
+    """Polls the watched files. Each is named by its path relative to the candidate's folder."""
 
     def __init__(self, candidate: Path) -> None:
         self._candidate = candidate
@@ -55,7 +55,10 @@ class Saves:
         return sources
 
     def ran(self, sources: Sources, absent: Iterable[str], *, crashed: bool) -> None:
-        """Follow what an attempt has read. After a crash also what it did not reach, and what it did not find."""
+        """Watch the files that an attempt read.
+
+        After a crash, also watch the files that it did not get as far as reading, and those that it could not find.
+        """
         names = {self._candidate.name, *sources, *((*self._stamps, *absent) if crashed else ())}
         new = self._look(names - self._stamps.keys())
         self._stamps = {name: stamp for name, stamp in self._stamps.items() if name in names} | new
@@ -65,7 +68,7 @@ class Saves:
         self._stamps |= {name: None for name in new if now.get(name) != sources.get(name)}
 
     def poll(self, *, busy: bool) -> Save | None:
-        """Waits for a few milliseconds. While `busy`, a save that changes nothing is passed over."""
+        """Wait a few milliseconds and return a new save, if any. While `busy`, ignore a save that changes nothing."""
         time.sleep(_TICK_S)
         if (stamps := self._look(self._stamps)) == self._stamps:
             return None
@@ -76,5 +79,5 @@ class Saves:
         saved = [stamp[2] / 1e9 for name, stamp in stamps.items() if stamp and stamp != self._stamps[name]]
         same = all(sources.get(name) == self._last.get(name) for name in stamps)
         self._stamps, self._last, now = stamps, sources, time.time()
-        # The file system's own time of the save counts, unless its clock is plainly not ours.
+        # Use the file system's time of the save, unless its clock clearly differs from this machine's.
         return None if busy and same else Save(sources, max((at for at in saved if now - 2 < at <= now), default=now))

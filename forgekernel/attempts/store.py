@@ -1,4 +1,4 @@
-"""One JSON file an attempt, and one copy of each distinct source."""
+"""Store each attempt as a JSON file, and keep one copy of each distinct source."""
 
 import os
 import secrets
@@ -20,7 +20,7 @@ class AttemptStore:
         self.folder = self._sources.parent / f"{time.strftime('%Y%m%d-%H%M%S', time.gmtime())}-{secrets.token_hex(2)}"
 
     def keep_sources(self, sources: Sources) -> str:
-        """Returns the copy of the candidate, from the workspace. The files keep their places among each other."""
+        """Copy the sources, keeping their layout, and return the path of the candidate's copy within the workspace."""
         files = {Path(os.path.normpath(self._candidate.parent / name)): text for name, text in sources.items()}
         top = os.path.commonpath([self._candidate.parent, *(file.parent for file in files)])
         folder = self._sources / source_hash(sources)

@@ -1,1 +1,1 @@
-"""What the facts about a host mean, and what fixes it. Pure functions of data; the rules are in rules.toml."""
+"""Diagnose a host's environment and propose fixes, as pure functions of data. The rules are in rules.toml."""

@@ -1,4 +1,4 @@
-"""Join the facts, the attempts and the rules into a diagnosis."""
+"""Combine a host's facts, the results of trying each reference, and the rules into a diagnosis."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -13,7 +13,7 @@ from forgekernel.worker.protocol.doctor import Attempt
 
 @dataclass(frozen=True)
 class Examined:
-    """A reference. One with no attempt is not for this device, or else its package is absent."""
+    """A reference and the result of trying it. `attempt` is None if it needs another device or is not installed."""
 
     op: str
     reference: str
@@ -30,12 +30,12 @@ class Evidence:
     ncu: Ncu
     examined: Sequence[Examined]
     limit_s: float
-    # Faults of the machine and of the cards.
+    # Problems with the machine or with an operator's card.
     faults: Sequence[Notice] = ()
 
 
 def wheels_to_look_up(evidence: Evidence, book: Rulebook) -> list[str]:
-    """Only those that would be offered, so that a sound machine makes no request."""
+    """List the URLs of only the wheels that would be offered, so that a healthy machine makes no network request."""
     names = {fix.name for report in assess(evidence, book, {}).references for fix in report.mends}
     urls = (fixes.wheel_url(recipe, evidence.machine) for name, recipe in book.recipes.items() if name in names)
     return [url for url in urls if url]

@@ -1,4 +1,4 @@
-"""Say what came of trying a reference, torch or ncu."""
+"""Turn the result of trying a reference, torch or ncu into a status and a reason."""
 
 import signal
 
@@ -16,7 +16,7 @@ _STAGES = {
 
 
 def outcome(attempt: Attempt, limit_s: float) -> tuple[Status, str | None]:
-    """The status, and the reason for any but `ran`."""
+    """Return the status, with a reason unless the status is `ran`."""
     if attempt.stage == "done":
         return "ran", None
     where, code = _STAGES[attempt.stage], attempt.exit_code

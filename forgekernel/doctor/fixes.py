@@ -1,4 +1,4 @@
-"""From a recipe to the exact command for one machine."""
+"""Turn an install recipe into the exact command for one machine."""
 
 import shlex
 from collections.abc import Iterable, Mapping
@@ -9,14 +9,14 @@ from packaging.utils import canonicalize_name
 from forgekernel.doctor.records import Fix, Machine
 from forgekernel.doctor.rules import Recipe, Rulebook
 
-# For each wheel's address: whether it exists, or None if its server did not say.
+# For each wheel's URL: whether it exists, or None if its server did not say.
 Published = Mapping[str, bool | None]
 
 _SOURCE_BUILD = "A long source build that needs nvcc and ninja, so --fix leaves it to you."
 
 
 def wheel_url(recipe: Recipe, machine: Machine) -> str | None:
-    """Of the prebuilt wheel that would match this Python, torch, CUDA and C++ ABI."""
+    """Return the URL of the prebuilt wheel that would match this Python, torch, CUDA and C++ ABI."""
     if not recipe.url or recipe.source_build or not (machine.torch and machine.cuda) or machine.cxx11_abi is None:
         return None
     return recipe.url.format(
@@ -52,7 +52,7 @@ def offer(name: str, recipe: Recipe, machine: Machine, published: Published, *, 
 def for_package(
     book: Rulebook, package: str | None, missing_module: str | None, machine: Machine, published: Published
 ) -> list[Fix]:
-    """For a package that is absent or does not import: each recipe up to the first that can be had."""
+    """List the fixes for a package that is absent or does not import, up to the first one that can be installed."""
     found = []
     for name, recipe in book.recipes.items():
         if package is None or recipe.provides != package:
@@ -67,7 +67,7 @@ def for_package(
 
 
 def plan(alternatives: Iterable[list[Fix]]) -> list[Fix]:
-    """The first automatic fix of each set of alternatives, once."""
+    """Choose the first automatic fix from each set of alternatives, without duplicates."""
     steps: dict[str, Fix] = {}
     for mends in alternatives:
         if chosen := next((fix for fix in mends if fix.automatic), None):
@@ -80,7 +80,8 @@ def _command(machine: Machine, wanted: list[str], *, source_build: bool = False,
         installer = [machine.uv, "pip", "install", "--python", machine.executable]
     else:
         installer = [machine.executable, "-m", "pip", "install"]
-    # No resolver runs. torch pins its Triton, so one might replace torch to fit a newer Triton, or undo that upgrade.
+    # Skip dependency resolution. torch pins its Triton, so a resolver might replace torch to fit a newer Triton, or
+    # undo the Triton upgrade.
     flags = ["--no-deps", "--no-build-isolation" if source_build else "--only-binary=:all:"]
     # A cached wheel may have been built for an earlier torch.
     flags += ["--force-reinstall", "--no-cache-dir"] if reinstall else []

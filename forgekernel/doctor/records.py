@@ -1,4 +1,4 @@
-"""What `doctor` reports."""
+"""Define the records that `forge doctor` reports."""
 
 from typing import Literal
 
@@ -30,7 +30,7 @@ class Machine(msgspec.Struct, frozen=True, kw_only=True):
     triton: str | None = None
     uv: str | None = None
     nvcc: str | None = None
-    # Of those modules and distributions that the cards and the rules name, the installed ones.
+    # The installed version of each module and distribution that the cards or the rules name.
     versions: dict[str, str] = {}
 
 
@@ -44,7 +44,7 @@ class Ncu(msgspec.Struct, frozen=True):
 
 class Fix(msgspec.Struct, frozen=True):
     name: str
-    # For a shell on the backend's host. Null if the fix is not to be had there, and `note` says why.
+    # A shell command for the backend's host. Null if the fix is not available there; `note` then says why.
     command: str | None
     # Whether `--fix` may run it. A source build is left to the user.
     automatic: bool
@@ -55,21 +55,21 @@ class ReferenceReport(msgspec.Struct, frozen=True, kw_only=True):
     op: str
     reference: str
     package: str | None
-    # The package's; torch's for a reference that names none.
+    # The package's version, or torch's if the reference names no package.
     version: str | None
     status: Status
     workload: str | None = None
     reason: str | None = None
-    # Alternatives, the best first.
+    # Alternative fixes, the best first.
     mends: list[Fix] = []
-    # In words, where forge knows no command.
+    # Advice in words, for when forge knows no command.
     remedy: str | None = None
-    # The rules that hold for it.
+    # The names of the rules that apply to this reference.
     rules: list[str] = []
 
 
 class Notice(msgspec.Struct, frozen=True):
-    """A rule that holds here, or a fault of the machine or of a card."""
+    """A rule that applies to this machine, or a problem with the machine or with an operator's card."""
 
     id: str
     severity: Severity

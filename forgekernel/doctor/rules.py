@@ -1,4 +1,4 @@
-"""The form of rules.toml, and whether a condition holds on a machine."""
+"""Load rules.toml, and decide which of its rules apply to a machine."""
 
 import functools
 from collections.abc import Collection
@@ -13,7 +13,7 @@ from forgekernel.util import config_files
 
 
 class Condition(msgspec.Struct, frozen=True):
-    """All that is given must hold. A fact that is not known satisfies nothing."""
+    """Holds if every field that is set holds. A fact that is unknown on the machine fails its test."""
 
     platform: str | None = None
     # The compute capability, which only CUDA has.
@@ -21,9 +21,9 @@ class Condition(msgspec.Struct, frozen=True):
     cuda: str | None = None
     # Versions by module or distribution. An empty range asks only that it is installed.
     versions: dict[str, str] = {}
-    # Installed, and not all at one version.
+    # Holds if these are all installed and their versions are not all equal.
     differ: list[str] = []
-    # By processor; one that is not named fails.
+    # The glibc version range for each CPU architecture. An architecture that is not listed fails.
     glibc: dict[str, str] | None = None
     nvcc: bool = False
 
@@ -63,7 +63,7 @@ class Obstacle(msgspec.Struct, frozen=True):
 
 class Recipe(msgspec.Struct, frozen=True):
     sources: list[str]
-    # Exact versions by distribution; or the address of one file, with fields of the machine in braces.
+    # Either exact versions by distribution, or the URL of one file, with fields of the machine in braces.
     pins: dict[str, str] = {}
     url: str | None = None
     # The `package` of the references that it installs.
@@ -78,7 +78,7 @@ class Recipe(msgspec.Struct, frozen=True):
 
 
 class Rulebook(msgspec.Struct, frozen=True):
-    # The names in conditions that are modules. A source build has no metadata.
+    # The names in conditions that are looked up as modules, because a source build has no distribution metadata.
     modules: list[str]
     rules: dict[str, Rule]
     recipes: dict[str, Recipe]
@@ -110,7 +110,7 @@ def _within(version: str | None, wanted: str) -> bool:
     if version is None or not wanted:
         return version is not None
     try:
-        # A build from between two releases is taken for the release that it names.
+        # A development build counts as the release that its version names.
         return Version(version).base_version in SpecifierSet(wanted)
     except InvalidVersion:
         return False

@@ -1,1 +1,1 @@
-"""Every result over time: its records, its files, and what moved. The analysis is pure functions of data."""
+"""Store every result, and find what changed over time. The analysis is pure functions of data."""

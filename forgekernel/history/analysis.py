@@ -1,4 +1,4 @@
-"""From stored records to series, their changes and the findings that stand."""
+"""Group stored results into series, detect their changes, and list the current findings."""
 
 import datetime
 import math
@@ -16,7 +16,7 @@ _RETIRED_AFTER = datetime.timedelta(days=14)
 
 
 def series_of(points: Iterable[Point], acceptances: Iterable[Acceptance] = ()) -> list[Series]:
-    """Without their changes."""
+    """Group points and acceptances into series, without detecting changes."""
     grouped: dict[SeriesKey, Series] = {}
     for point in sorted(points, key=lambda each: each.created):
         if point.key not in grouped:
@@ -43,7 +43,7 @@ def analyse(points: Iterable[Point], acceptances: Iterable[Acceptance] = ()) -> 
 
 
 def in_order(findings: Iterable[Finding]) -> list[Finding]:
-    """Red ones first. A reference's move is told once, however many kernels are gated against it."""
+    """Sort red findings first. A change in a reference is listed once, however many kernels are gated against it."""
     once: dict[object, Finding] = {}
     for each in findings:
         key = each.key
@@ -53,7 +53,7 @@ def in_order(findings: Iterable[Finding]) -> list[Finding]:
 
 
 def _watched(series: Sequence[Series]) -> set[SeriesKey]:
-    """The nightly's series, less those that it has stopped measuring or whose workload has been redefined."""
+    """Return the nightly's series, except those that it no longer measures or whose workload was redefined."""
     latest: dict[SeriesKey, Series] = {}
     for each in sorted(series, key=lambda each: each.points[-1].created):
         if each.key.source == "nightly":

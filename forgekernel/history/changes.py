@@ -1,4 +1,4 @@
-"""When a series moved, by how much, and what changed then. ruptures finds the change points."""
+"""Find when a series changed, by how much, and which settings changed with it. ruptures finds the change points."""
 
 import datetime
 import itertools
@@ -13,7 +13,8 @@ from forgekernel.history.records import Cause, Change, Difference, Series, Setti
 from forgekernel.history.regression import held_from
 from forgekernel.history.track import Track, Values, middle, reference_setup
 
-# In units of the noise's variance: what a change point must gain for each log of a night, and a step over a line.
+# Both are in units of the noise's variance. A change point must improve the fit by _PENALTY times the log of the number
+# of nights. A step must fit better than a straight line by _STEP_OVER_LINE.
 _PENALTY = 3.0
 _STEP_OVER_LINE = 4.0
 _AROUND = 10
@@ -29,7 +30,7 @@ class Shift(NamedTuple):
 
 
 def differences(before: Setting, after: Setting) -> list[Difference]:
-    # A kernel that is wrong never meets its target.
+    # An incorrect kernel is never timed against a reference, so its setting names none.
     unknown = () if before.reference and after.reference else ("reference", "library")
     names = (name for name in Setting.__struct_fields__ if name not in unknown)
     pairs = ((name, getattr(before, name), getattr(after, name)) for name in names)
@@ -45,7 +46,7 @@ def changes_of(series: Series, track: Track) -> list[Change]:
             found.append(("reference", Shift("step", night, night, size)))
     for each in shifts(track.machine, track.time_noise, track.limits.time_change, trust_last=True):
         before, after = (track.nights[night][0].setting for night in _ends(each))
-        # Both sides moved. A reference that is gated against itself can show its move in no other way.
+        # Both times changed. For a reference that is gated against itself, this is the only sign that it changed.
         if reference_setup(before) != reference_setup(after):
             found.append(("reference", each))
         elif each.first < len(track.nights) - 1:
@@ -85,7 +86,7 @@ def change_of(series: Series, track: Track, cause: Cause, shift: Shift) -> Chang
 
 
 def shifts(values: Values, noise: float, least: float, *, trust_last: bool) -> list[Shift]:
-    """Steps and drifts of at least `least`. One odd night is no change, unless it is the last and is trusted."""
+    """Find steps and drifts of at least `least`. A single outlier is ignored, unless it is last and `trust_last`."""
     smooth = _without_spikes(values, trust_last)
     if np.ptp(smooth) < least:
         return []
@@ -98,14 +99,14 @@ def shifts(values: Values, noise: float, least: float, *, trust_last: bool) -> l
         if is_step(smooth[start:end] / noise, at - start):
             found.append(Shift("step", at, at, size))
         else:
-            # A long level before or after a drift is no part of it.
+            # A long flat stretch before or after a drift is not part of the drift.
             reach = min(at - start, end - at)
             found.append(Shift("drift", at - reach, at + reach - 1, size))
     return [each for each in _joined(found, smooth, least) if abs(each.size) >= least]
 
 
 def _in_blocks(values: Values, penalty: float) -> Iterator[int]:
-    """PELT takes quadratic time on a long level, so years are searched apart, each with a margin."""
+    """Search a long series in overlapping blocks, because PELT takes quadratic time on a long flat stretch."""
     for start in range(0, len(values), _BLOCK):
         first = max(start - _MARGIN, 0)
         part = values[first : start + _BLOCK + _MARGIN]
@@ -114,7 +115,7 @@ def _in_blocks(values: Values, penalty: float) -> Iterator[int]:
 
 
 def change_points(values: Values, *, penalty: float | None = None) -> list[int]:
-    """Where each level ends. With no penalty there are two levels."""
+    """Return the index at which each segment ends. With no penalty, split the values into exactly two segments."""
     from ruptures import KernelCPD  # slow to import, and a quiet history does not need it
 
     search = KernelCPD(kernel="linear", min_size=1).fit(values - values[0])
@@ -138,7 +139,7 @@ def misfit(values: Values, at: int) -> float:
 
 
 def _without_spikes(values: Values, trust_last: bool) -> Values:
-    """The median of each three nights, which leaves the edge of a step where it is."""
+    """Apply a median filter of three nights, which removes outliers and leaves the edge of a step in place."""
     smooth = values.copy()
     if len(values) > 2:
         smooth[1:-1] = np.sort([values[:-2], values[1:-1], values[2:]], axis=0)[1]
@@ -147,7 +148,7 @@ def _without_spikes(values: Values, trust_last: bool) -> Values:
 
 
 def _joined(found: Sequence[Shift], smooth: Values, least: float) -> Iterator[Shift]:
-    """Small or gradual shifts in one direction make one drift."""
+    """Merge consecutive small or gradual shifts in one direction into one drift."""
 
     def kind(shift: Shift) -> tuple[bool, bool]:
         return shift.shape == "step" and abs(shift.size) >= least, shift.size > 0

@@ -1,4 +1,4 @@
-"""What the DataFrame and the CSV of history share."""
+"""Define the columns that history's DataFrame and CSV export share."""
 
 from forgekernel.history.records import Change, Series
 
@@ -8,5 +8,5 @@ OF_CLOCKS = ("sm_mhz", "memory_mhz", "power_w")
 
 
 def changes_by_index(series: Series) -> dict[int, Change]:
-    """A row has room for one change. Of several on one night, the kernel's is kept."""
+    """Keep one change for each row. If a night has several, prefer the kernel's."""
     return {each.index: each for each in sorted(series.changes, key=lambda each: each.cause == "kernel")}

@@ -1,4 +1,4 @@
-"""What stands after a series' latest night: its kernel's failure, and its reference's recent moves."""
+"""Report a series' current findings: a kernel that is failing, and recent changes in its reference's speed."""
 
 import math
 
@@ -11,9 +11,9 @@ from forgekernel.history.regression import held_to, is_accepted
 from forgekernel.history.track import Track, middle
 from forgekernel.history.words import longer, what_changed
 
-# A reference's move is news for this many nights.
+# A change in a reference's speed is reported for this many nights.
 RECENT_NIGHTS = 7
-# In units of the noise's variance.
+# How much a night with an edit is favoured as the start of a slowdown, in units of the noise's variance.
 _EDIT_BONUS = 6.0
 _OF_CODE = ("commit", "source_hash")
 _OF_MACHINE = ("backend", "host", "gpu_uuid")
@@ -65,7 +65,7 @@ def _slower(series: Series, track: Track) -> list[Finding]:
         f"{what_changed(change.differences)}"
     )
     if level.first == level.last and len(track.nights[level.first]) == 1:
-        sentence += " The earlier speed rests on one job."
+        sentence += " The earlier speed was measured in only one job."
     return [
         Finding(
             kind=change.cause,
@@ -83,11 +83,11 @@ def _slower(series: Series, track: Track) -> list[Finding]:
 
 
 def _onset(track: Track, good: int, level: float, loss: float) -> Shift:
-    """Where the loss began, looking from the night `good` of the level to the first of the red nights."""
+    """Find where the slowdown began, between `good`, the last night at the earlier level, and the first red night."""
     last = red = len(track.nights) - 1
     while red - 1 > good and track.nights[red - 1][-1].red == "slower":
         red -= 1
-    # Cut off at the two levels, so that no odd night attracts the change point.
+    # Clip the values to the old and new levels, so that an outlier cannot attract the change point.
     top = max(middle(track.cost[red : red + 3]), level)
     first = max(min(good, red - 10), _past_earlier_losses(track, good, red, level + loss / 2))
     values = np.clip(track.cost[first : min(red + 3, last + 1)], level - track.noise, top + track.noise) / track.noise
@@ -97,12 +97,15 @@ def _onset(track: Track, good: int, level: float, loss: float) -> Shift:
     at = min([at, *edits], key=lambda night: misfit(values, night) - _EDIT_BONUS * (night in edits))
     if is_step(values, at):
         return Shift("step", first + at, first + at, loss)
-    # A line from the level crosses half of its height half way.
+    # The change point of a linear drift lies half way along it, so the drift began twice as far back.
     return Shift("drift", max(first, min(2 * (first + at) - red, red - 1)), last, loss)
 
 
 def _past_earlier_losses(track: Track, good: int, red: int, slow: float) -> int:
-    """The night after the last that was red, or `slow` before the level was reached. A fixed loss is not to blame."""
+    """Return the first night after any earlier slowdown, so that one which was already fixed is not blamed.
+
+    An earlier slowdown is a red night, or a night before `good` whose cost is above `slow`.
+    """
     for night in reversed(range(red - 1)):
         if track.nights[night][-1].red == "slower" or (night < good and track.cost[night] > slow):
             return night + 1
@@ -147,7 +150,7 @@ def reference_findings(series: Series, track: Track) -> list[Finding]:
 
 
 def _own_move(series: Series, track: Track, point: Point) -> bool:
-    """Whether it was the reference in the candidate's place that moved, rather than its target."""
+    """Whether the reference under test changed speed, rather than the reference that it is compared with."""
     night = next(index for index, each in enumerate(track.nights) if each[0] is point)
     stepped = abs(track.cost[night] - track.cost[night - 1]) >= track.limits.change
     return series.key.is_reference and bool(stepped)

@@ -1,4 +1,4 @@
-"""History as a pandas DataFrame."""
+"""Convert history to a pandas DataFrame."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -13,7 +13,7 @@ _OF_POINT = ("run", "job", "verdict", "passed", "red", "reason", "contended")
 
 
 def frame_of(series: Sequence[Series]) -> pd.DataFrame:
-    """One row a point. `series` numbers the keys, and the change columns are set where a change begins."""
+    """Make one row for each point. `series` numbers the keys, and the change columns are set where a change begins."""
     points: list[Point] = [point for each in series for point in each.points]
     columns: dict[str, Any] = {
         "series": [number for number, each in enumerate(series) for _ in each.points],

@@ -1,4 +1,4 @@
-"""Is a machine slow? One reference's time is compared across hosts and GPUs, under one driver and one environment."""
+"""Find slow machines, by comparing a reference's time across hosts and GPUs with the same driver and libraries."""
 
 import math
 import statistics
@@ -62,7 +62,7 @@ def _level(points: Sequence[Point]) -> float:
 
 
 def _compared(own: list[Point], peers: list[float]) -> _Evidence | None:
-    """With the other machines, or if there are none with its own earlier nights."""
+    """Compare a machine's latest times with other machines' or, if there are none, with its own earlier nights."""
     latest = [each for each in own if each.run == own[-1].run]
     earlier = [each for each in own if each.run != own[-1].run]
     if not peers and not earlier:

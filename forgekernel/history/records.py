@@ -1,4 +1,4 @@
-"""What history stores, and what is made of it. Every released version must stay readable: see tests/formats/.
+"""Define the records of history and of its analysis. Every released version must stay readable: see tests/formats/.
 
 Times are ISO 8601 in UTC. A `size` is a relative change of time: +0.03 takes 3% longer.
 """
@@ -23,7 +23,8 @@ class SeriesKey(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, g
 
     op: str
     source: Source
-    # The file, from the workspace's root, and `against NAME` if it met itself; a bench command; or a reference's name.
+    # One of: the file's path in the workspace, followed by `against NAME` if it was gated against another version of
+    # itself; a bench command; or a reference's name.
     candidate: str
     workload: str
     # A digest of the workload in card.toml, and for a baseline of op.py too. None for a bench script.
@@ -32,9 +33,9 @@ class SeriesKey(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, g
     phase: str | None = None
     regime: str
     window: str
-    # Only if the nightly's list names one for this gate.
+    # Set only if this gate's entry in the nightly's list names a backend.
     backend: str | None = None
-    # The candidate is one of the card's references, so that its moves are a reference's.
+    # Whether the candidate is one of the card's references. Its changes then count as a reference's, not a kernel's.
     is_reference: bool = False
     simulated: bool = False
 
@@ -48,14 +49,14 @@ class Setting(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, gc=
     """The code, the environment and the machine of a measurement."""
 
     commit: str | None = None
-    # Of the candidate with its local imports.
+    # A hash of the candidate and its local imports.
     source_hash: str | None = None
     # A digest of the card's op.py.
     card: str | None = None
     # The target, and its library's version with a digest of its file.
     reference: str | None = None
     library: str | None = None
-    # The same of a candidate that is a reference itself.
+    # The same as `library`, for a candidate that is itself a reference.
     candidate_library: str | None = None
     torch: str | None = None
     triton: str | None = None
@@ -80,10 +81,11 @@ class Point(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, gc=Fa
     job: str | None = None
     key: SeriesKey
     setting: Setting
-    # The gate's own, with no regard to history.
+    # The gate's own verdict, which ignores history.
     verdict: str | None = None
     passed: bool | None = None
-    # What the night confirmed of this series. It is red, unless a reference in the candidate's place is `slower`.
+    # The problem that the nightly confirmed in this series. It turns the night red, except when the candidate is a
+    # reference and the problem is `slower`.
     red: Mark | None = None
     reason: str | None = None
     min_speedup: float | None = None
@@ -93,14 +95,14 @@ class Point(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, gc=Fa
     candidate_ms: Positive | None = None
     reference_ms: Positive | None = None
     contended: bool | None = None
-    # During the comparison.
+    # The GPU's clocks during the comparison.
     clocks: Clocks | None = None
     # The candidate's windows, host-bound ratio, rates and peak memory.
     reading: Reading | None = None
 
 
 class Acceptance(msgspec.Struct, frozen=True, kw_only=True, tag="acceptance", tag_field="record"):
-    """An intended slowdown. The series is held to its level in the night `run`, and to nothing earlier."""
+    """An intended slowdown. Later nights are compared with the speed from the night `run` on, and nothing earlier."""
 
     schema_version: int = SCHEMA_VERSION
     id: str
@@ -156,7 +158,7 @@ class Finding(msgspec.Struct, frozen=True, kw_only=True):
     # The kernel's file, the reference's name, or the host with its GPU.
     subject: str
     sentence: str
-    # None for a machine, which many series speak of.
+    # None for a finding about a machine, which draws on many series.
     key: SeriesKey | None = None
     since: str | None = None
     size: float | None = None
@@ -165,11 +167,11 @@ class Finding(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class Trends(msgspec.Struct, frozen=True, kw_only=True):
-    """History, analysed. The findings are those that stand after each series' latest night, red ones first."""
+    """The analysed history. `findings` are those that still hold after each series' latest night, red ones first."""
 
     schema_version: int = SCHEMA_VERSION
     series: list[Series] = []
     findings: list[Finding] = []
-    # Whether any series is.
+    # Whether any series is simulated.
     simulated: bool = False
     notes: list[str] = []

@@ -1,4 +1,4 @@
-"""Is the kernel slower tonight than it has been? The nightly and its simulation both decide here."""
+"""Decide whether a kernel is slower tonight than it has been. The nightly and its simulation both use this."""
 
 import itertools
 import math
@@ -22,12 +22,12 @@ _WEEK = 7
 
 @dataclass(frozen=True)
 class Level:
-    """What the kernel has shown that it can do: the median cost of the nights from `first` to `last`."""
+    """A speed that the kernel has reached before: the median cost of the nights from `first` to `last`."""
 
     first: int
     last: int
     cost: float
-    # For its being lucky, and for the changes of the reference since.
+    # The margin for the level being fast by chance, and for changes of the reference since then.
     allowance: float
 
 
@@ -42,7 +42,7 @@ def decide(
     level = held_to(track, acceptances, z)
     losses = [float(track.moved[-1]) - math.log(each.speedup or 1.0) - level.cost for each in tonight]
     if nights[-2][-1].red == "slower" and not is_accepted(nights[-2], acceptances):
-        # Red already: it is fixed once most jobs are back within half of the bar, so that it does not flicker.
+        # The series is already red. To avoid flicker, it clears only when most jobs are within half the threshold.
         over = sum(loss > _bar(track, level, z, track.noise) / 2 for loss in losses)
         return "slower" if over >= 2 else "clear" if len(losses) - over >= 2 else "suspect"
     errors = [max(track.noise, error_of(each)) for each in tonight]
@@ -57,7 +57,7 @@ def is_accepted(night: Sequence[Point], acceptances: Sequence[Acceptance]) -> bo
 
 
 def held_from(nights: Sequence[Sequence[Point]], acceptances: Sequence[Acceptance]) -> int:
-    """The first night that the kernel is still held to."""
+    """Return the first night that the kernel is still compared with: the last accepted one, or else 0."""
     accepted = {each.run for each in acceptances}
     return max((index for index, night in enumerate(nights) if night[0].run in accepted), default=0) if accepted else 0
 
@@ -65,14 +65,18 @@ def held_from(nights: Sequence[Sequence[Point]], acceptances: Sequence[Acceptanc
 def held_to(track: Track, acceptances: Sequence[Acceptance], z: float) -> Level:
     """The level that the last night must meet."""
     level = _best_level(track, held_from(track.nights[:-1], acceptances), z)
-    # A reference may gain a little with each of many releases. Across those, the kernel's own time must bear it out.
+    # Small gains over many releases of the reference can look like a slower kernel. So a level from before those
+    # releases counts only if the kernel's own time rose too.
     if level.first < (lately := _lately(track)) and not _own_time_rose(track, level):
         return _best_level(track, lately, z)
     return level
 
 
 def _best_level(track: Track, start: int, z: float) -> Level:
-    """The hardest to meet among the nights from `start` to the last but one. It never fades, so drift adds up."""
+    """Find the strictest level among the nights from `start` to the one before tonight.
+
+    Levels never expire, so a slow drift adds up until it is detected.
+    """
     cost, nights = track.cost[start:-1], track.nights[start:-1]
     doubt = z * np.sqrt(track.doubt[-1] - track.doubt[start:-1])
     # Another process on the GPU may have slowed the reference alone.
@@ -94,7 +98,11 @@ def _best_level(track: Track, start: int, z: float) -> Level:
 
 
 def _lone_allowances(track: Track, start: int) -> Values:
-    """For each night as a level by itself. The first must serve, unless the second has measured the same again."""
+    """Return the allowance for each night when it is used as a level by itself.
+
+    The first night gets a smaller allowance, since nothing else can serve as the level, unless the second night
+    measured the same code again.
+    """
 
     def allowance(errors: float, changes: float) -> float:
         return max(errors * track.noise, changes * track.limits.change)
@@ -116,7 +124,10 @@ def _bar(track: Track, level: Level, z: float, error: float) -> float:
 
 
 def _lately(track: Track) -> int:
-    """A few changes of the reference, and at least a week, before tonight or before the series turned red."""
+    """Return the night on which recent history begins.
+
+    It lies a few changes of the reference, and at least a week, before tonight or before the series turned red.
+    """
     night = len(track.nights) - 1
     while night and track.nights[night - 1][-1].red == "slower":
         night -= 1

@@ -1,4 +1,7 @@
-"""One file of JSON lines for each operator and run. No two machines write one file, so folders merge by copying."""
+"""Read and write history, as one JSON Lines file for each operator and run.
+
+No two machines write the same file, so history folders can be merged by copying.
+"""
 
 import contextlib
 import datetime
@@ -46,7 +49,7 @@ def operators_in(folder: Path) -> list[str]:
 
 
 def read(folder: Path, ops: Iterable[str]) -> Stored:
-    """Each record once, however many copies there are."""
+    """Read the operators' records, without duplicates."""
     found: dict[str, Record] = {}
     with _no_collection():
         for op in ops:
@@ -86,7 +89,7 @@ def _read_line(line: bytes, path: Path, number: int) -> Record:
         require_time_zone("created", record.created)
         return record
     except (msgspec.DecodeError, ValueError) as error:
-        # Skipping it could drop the night that a regression is measured from, in silence.
+        # Skipping the line could silently drop the night that a regression is measured from.
         raise UsageError(
             f"Line {number} of {path} is not a history record: {error}. Restore the file from version control, "
             "or remove that line."
@@ -94,7 +97,7 @@ def _read_line(line: bytes, path: Path, number: int) -> Record:
 
 
 def write(folder: Path, records: Sequence[Record]) -> None:
-    """Records that their file has already are left as they are. A file appears whole or not at all."""
+    """Add the records that their files do not have yet. Each file is replaced atomically."""
     files: dict[Path, list[Record]] = {}
     for each in records:
         name = each.run if isinstance(each, Point) else f"accepted-{each.id}"
@@ -115,7 +118,7 @@ def _plain(name: str) -> str:
 
 @contextlib.contextmanager
 def _no_collection() -> Iterator[None]:
-    """Records hold no cycles, and looking for them takes longer than decoding."""
+    """Pause garbage collection. Records hold no cycles, and looking for cycles takes longer than decoding."""
     was_on = gc.isenabled()
     gc.disable()
     try:

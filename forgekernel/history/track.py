@@ -1,7 +1,7 @@
-"""A series as numbers: one value a night, with the moves of the reference taken out.
+"""Reduce a series to one value for each night, corrected for changes in the reference's speed.
 
-A pair has two times and three causes. A slower kernel moves its own time, a reference moves the other, and a machine
-moves both alike, so that the ratio cancels it. Everything here is a logarithm.
+A comparison gives two times, which can change for three reasons. A slower kernel changes its own time, a new reference
+changes the other, and a slow machine changes both alike, which the ratio cancels. Every value here is a logarithm.
 """
 
 import math
@@ -31,12 +31,12 @@ class Track:
     limits: Limits
     # The kernel's time over the reference's, as if the reference had never moved.
     cost: Values
-    # The reference's time, likewise: what is left is the machine.
+    # The reference's time with the same correction, so that what still varies is due to the machine.
     machine: Values
-    # The standard error of one job's `cost`, and of a time by itself.
+    # The standard errors of one job's `cost` and of an absolute time.
     noise: float
     time_noise: float
-    # What was taken out of each night, and the variance that all changes of the reference have added by then.
+    # The correction applied to each night, and the variance that changes of the reference have added up to that night.
     moved: Values
     doubt: Values
     # The nights on which the reference moved, and by how much.
@@ -44,7 +44,7 @@ class Track:
 
 
 def reference_setup(setting: Setting) -> tuple[object, ...]:
-    """All that could move the reference on one machine."""
+    """Return every setting that could change the reference's speed on one machine."""
     return (
         setting.reference,
         setting.library,
@@ -66,7 +66,7 @@ def nights_of(points: Sequence[Point]) -> list[list[Point]]:
 
 
 def error_of(point: Point) -> float:
-    """The standard error that its interval implies."""
+    """Return the standard error that the point's confidence interval implies."""
     return math.log(point.speedup_high / point.speedup_low) / 4 if point.speedup_low and point.speedup_high else 0.0
 
 
@@ -75,9 +75,12 @@ def middle(values: Values) -> float:
 
 
 def track_of(nights: list[list[Point]], *, on_trial: bool = False) -> Track:
-    """The last night, if it is `on_trial`, has no say about others. A baseline's cost is nought: it has one time."""
+    """Build the track. If the last night is `on_trial`, it is left out of the estimates that earlier nights use.
+
+    A baseline's cost is zero, because it has one time and no speed-up.
+    """
     limits = limits_of(nights[0][0].key)
-    # The job that raised a suspicion was picked for being slow, so a night's value is that of the fresh ones.
+    # A night's first job was repeated because it was slow, which biases it. So the repeats give the night's value.
     told = [night[0] if len(night) == 1 else _typical(night[1:]) for night in nights]
     own = np.log([each.candidate_ms or 1.0 for each in told])
     cost = -np.log([each.speedup or 1.0 for each in told])
@@ -102,7 +105,8 @@ def track_of(nights: list[list[Point]], *, on_trial: bool = False) -> Track:
             slower = middle(own[after]) - middle(own[before])
             sure = abs(loss) > SURE * spread * noise
             move = _reference_move(loss, slower, SURE * spread * time_noise, limits) if sure else 0.0
-            # One lucky job looks like a slower reference, and every later night would be charged for it.
+            # One job that is fast by chance looks like a slower reference, and would make every later night look
+            # slower.
             named = reference_setup(settings[night]) != reference_setup(settings[night - 1])
             if min(len(before), len(after)) < 3 and 0 < move < (_BEYOND_LUCK * limits.change if named else math.inf):
                 move = 0.0
@@ -115,12 +119,15 @@ def track_of(nights: list[list[Point]], *, on_trial: bool = False) -> Track:
 
 
 def _typical(points: list[Point]) -> Point:
-    """Of two, the faster."""
+    """Return the point with the median speed-up, or the faster of two."""
     return sorted(points, key=lambda each: each.speedup or 1.0)[len(points) // 2]
 
 
 def _scatter(values: Values, points: list[Point]) -> float:
-    """From one night to the next, so that steps and drift leave it alone. Few nights count only if nothing changed."""
+    """Estimate the noise from night-to-night differences, so that steps and drift do not inflate it.
+
+    With few nights, only pairs of nights between which nothing changed are used.
+    """
     steps = np.abs(np.diff(values))
     if len(steps) >= _ENOUGH_FOR_NOISE:
         return float(np.sort(steps)[int(0.7 * len(steps))]) / 1.466
@@ -130,7 +137,10 @@ def _scatter(values: Values, points: list[Point]) -> float:
 
 
 def _epochs(settings: list[Setting], cost: Values, own: Values, limits: Limits, time_noise: float) -> list[object]:
-    """Nights with one reference. It may also move with no version to show for it, as when a file it reads changes."""
+    """Label the nights so that those with an unchanged reference share a label.
+
+    A reference can also change speed with no change of version, as when a file that it reads changes.
+    """
     epochs: list[object] = [reference_setup(each) for each in settings]
     least = max(limits.change, SURE * time_noise)
     for night in (np.flatnonzero(np.abs(np.diff(cost)) > least) + 1).tolist():
@@ -145,7 +155,7 @@ def _epochs(settings: list[Setting], cost: Values, own: Values, limits: Limits, 
 
 
 def _alike(told: list[Point], nights: Sequence[int]) -> list[int]:
-    """Those as red as the first, so that a regression on a night nearby is not taken for the reference's move."""
+    """Keep the nights with the first one's red mark, so that a nearby regression is not blamed on the reference."""
     return [night for night in nights if told[night].red == told[nights[0]].red]
 
 

@@ -1,4 +1,4 @@
-"""The words that a finding's sentence shares with the reports."""
+"""Word the sizes and setting changes that both findings and reports show."""
 
 from collections.abc import Sequence
 
@@ -22,7 +22,7 @@ def longer(size: float) -> str:
 
 
 def differences_of(differences: Sequence[Difference]) -> list[tuple[str, str, str]]:
-    """Each as its name, before and after."""
+    """Return each difference as its display name, its old value and its new value."""
 
     def short(what: str, value: str | None) -> str:
         return "unknown" if value is None else value[:12] if what in ("commit", "source_hash") else value

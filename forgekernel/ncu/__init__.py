@@ -1,4 +1,4 @@
-"""Nsight Compute signatures: read them, compare them and gate on them. Pure functions of data."""
+"""Read, compare and gate on Nsight Compute profiles. A signature is the profile of one step, kernel by kernel."""
 
 from forgekernel.ncu.compare import differences
 from forgekernel.ncu.gate import GateLine, LineResult, evaluate

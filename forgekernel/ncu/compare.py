@@ -141,7 +141,7 @@ def _most_in(quantity: Quantity, kernels: Kernels) -> str:
 def _traffic(ours: Kernels, theirs: Kernels) -> Iterator[_Finding]:
     traffic = QUANTITIES["dram_bytes"]
     if (pair := _both(traffic, ours, theirs)) and _gap(*pair) >= _COUNTER_NOISE:
-        # Bytes matter as far as either side is bound by them.
+        # A difference in traffic matters only as far as either side is limited by DRAM bandwidth.
         busiest_pct = max(QUANTITIES["dram_pct"].of(side) or 50 for side in (ours, theirs))
         where = f", most in {_most_in(traffic, ours)}" if pair[0] > pair[1] else ""
         sentence = f"The candidate's DRAM traffic is {_against(traffic, *pair)}{where}."

@@ -1,4 +1,4 @@
-"""Gate lines: limits that a card sets on the candidate's signature."""
+"""Check a candidate's signature against the limits on NCU metrics (gate lines) that its card sets."""
 
 import difflib
 import math

@@ -15,7 +15,7 @@ _BASE_UNITS = "Run ncu with --print-units base under LC_ALL=C."
 
 
 class _Figure(NamedTuple):
-    """A value, and what its last printed digit is worth."""
+    """A value, and the place value of its last printed digit."""
 
     value: Decimal
     step: Decimal
@@ -72,7 +72,7 @@ def _drafts(table: Table) -> dict[Identity, _Draft]:
 
 
 def _decimal_marks(table: Table) -> set[str]:
-    """The decimal marks that the table's numbers prove: one, unless it is very short or was edited."""
+    """Infer the decimal marks from the table's numbers. There is exactly one, unless it is very short or was edited."""
     cells = [cell for entry in table.entries.values() for cell in entry.cells]
     if proved := {mark for text in {cell.text for cell in cells} if (mark := decimal_mark(text))}:
         return proved
@@ -82,7 +82,7 @@ def _decimal_marks(table: Table) -> set[str]:
 
 
 def _figure(cell: Cell, marks: set[str]) -> _Figure | None:
-    """The cell in its field's unit. An unreadable counter is unknown; an unreadable duration spoils the profile."""
+    """Convert a cell to its field's unit. An unreadable counter gives None, and an unreadable duration is an error."""
     if _NOT_MEASURED.fullmatch(cell.text):
         return None
     values, scale = readings(cell.text, marks), cell.metric.units.get(cell.unit)

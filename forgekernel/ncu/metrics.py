@@ -1,4 +1,4 @@
-"""The counters that forge asks ncu for, the names that ncu prints for them, and their units."""
+"""List the counters that forge asks ncu for, with the names and units that ncu prints for them."""
 
 import re
 from collections.abc import Mapping

@@ -1,4 +1,4 @@
-"""Short names for kernels whose real names are pages of C++ templates."""
+"""Shorten kernel names, which can be pages of C++ templates."""
 
 import re
 from collections.abc import Iterator
@@ -25,7 +25,7 @@ _SUFFIXES = (
 
 
 def readable_name(name: str) -> str:
-    """A short name to show. Different kernels may share one, so it is no key for the archive."""
+    """Return a short name for display. Different kernels may share one, so the archive must not use it as a key."""
     name = name.strip()
     if name.startswith(("Memcpy ", "Memset ")):
         return name[:_LONGEST]

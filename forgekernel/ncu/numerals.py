@@ -1,4 +1,4 @@
-"""Numbers as ncu prints them in any locale: 1,234.56, 1.234,56, 1 234,56 or 1'234.56."""
+"""Parse numbers as ncu prints them in any locale: 1,234.56, 1.234,56, 1 234,56 or 1'234.56."""
 
 import re
 from collections.abc import Set

@@ -1,4 +1,4 @@
-"""The lines of a profiled run, and what ncu's own messages among them mean."""
+"""Split a profiled run's output into lines, and interpret ncu's own messages among them."""
 
 import re
 from collections.abc import Iterator

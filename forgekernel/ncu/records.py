@@ -1,4 +1,4 @@
-"""What a profile holds: launches as ncu lists them, and the signature that the archive stores."""
+"""Define the records of a profile: launches as ncu lists them, and the signature that the archive stores."""
 
 from typing import Literal
 

@@ -1,4 +1,4 @@
-"""Fold launches into a signature, and a signature into the archive's short `ncu` block."""
+"""Combine launches into a signature, and summarise a signature as the archive's short `ncu` block."""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -64,7 +64,7 @@ def _combined(metric: Metric, launches: Sequence[Launch], times: list[float | No
 
 
 def summary(signature: Signature) -> dict[str, float | str | None]:
-    """One launch of the kernel with most time (the mean, for times and counts), and the step's totals."""
+    """Summarise the kernel that takes most time, with its times and counts per launch, and add the step's totals."""
     kernels = signature.kernels
     is_known = bool(kernels) and (len(kernels) == 1 or kernels[0].time_ns is not None)
     top = kernels[0] if is_known else Kernel("", 0, None, None)

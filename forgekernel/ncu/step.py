@@ -1,4 +1,7 @@
-"""Figures of a whole step. One unknown part makes the whole unknown: a partial sum would pass for a small one."""
+"""Combine the figures of kernels into figures of a whole step.
+
+If one part is unknown the total is unknown, because a partial sum would be mistaken for a small total.
+"""
 
 import math
 from collections.abc import Callable, Iterable, Sequence

@@ -53,7 +53,7 @@ class Table:
 
     def __init__(self, header: list[str], delimiter: str, is_quoted: bool) -> None:
         self.entries: dict[Identity, Entry] = {}
-        # Decimal marks proved by figures that no signature uses.
+        # Decimal marks inferred from figures that no signature uses.
         self.other_marks: set[str] = set()
         self.is_summary = "Invocations" in header
         self._header = header
@@ -123,7 +123,7 @@ class Table:
         return self._cell(cells, "ID").removesuffix(".0").isdecimal()
 
     def _has_figure(self, cells: list[str]) -> bool:
-        """Without an ID column, only a known metric tells a row from a line of the program's with as many commas."""
+        """Check for a known metric. Without an ID column, nothing else tells a row from the program's own CSV."""
         return any(metric and _FIGURE.fullmatch(text) for metric, _, text in self._figures(cells))
 
     def _is_cut_row(self, cells: list[str], is_open: bool) -> bool:

@@ -1,1 +1,1 @@
-"""A night: its records, its plan, and the folder that it can be resumed from."""
+"""Plan a nightly run, record its results, and keep the folder that it can be resumed from."""

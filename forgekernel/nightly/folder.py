@@ -1,4 +1,4 @@
-"""The folder of `--out`. Its results.json is saved after every job, and is what a night is resumed from."""
+"""Lock, read and write the nightly's `--out` folder. Its results.json is saved after every job, for resuming."""
 
 import contextlib
 import datetime
@@ -16,7 +16,7 @@ from forgekernel.util.atomic_write import write_file
 
 RESULTS = "results.json"
 SUMMARY, JUNIT, PAGE = "summary.md", "junit.xml", "report.html"
-# Less than a day, so that a scheduled run never takes up the night before.
+# Less than a day, so that a scheduled run never resumes the previous night.
 RESUMABLE_FOR = datetime.timedelta(hours=12)
 
 
@@ -61,7 +61,7 @@ def save(folder: Path, night: Night) -> None:
 
 
 def remove_reports(folder: Path) -> None:
-    """So that a run that is killed does not leave an earlier night's green beside its own results."""
+    """Delete the old reports, so that a killed run does not leave an earlier night's green beside its own results."""
     for name in (SUMMARY, JUNIT, PAGE):
         with contextlib.suppress(OSError):
             (folder / name).unlink()

@@ -1,4 +1,4 @@
-"""From a gate's jobs so far to its status, or to the job that it needs next. Pure functions of data."""
+"""Decide a nightly gate's status from its jobs so far, or which job it needs next."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -17,7 +17,8 @@ class GateProgress:
     reasons: list[str] = field(default_factory=list)
     traceback: str | None = None
     marks: dict[SeriesKey, Mark] = field(default_factory=dict)
-    # Of the next job, while it is `pending`. A wrong answer may need its inputs again, and so its seed.
+    # These describe the next job while the status is `pending`. Reproducing a wrong answer may take the same inputs, so
+    # the seed is kept.
     workloads: list[str] = field(default_factory=list)
     regimes: list[str] = field(default_factory=list)
     seed: int | None = None
@@ -63,7 +64,7 @@ def progress_of(gate: GateRun, past: Mapping[SeriesKey, Series], grid: int) -> G
 
 
 def _threshold(points: Sequence[Point]) -> Literal["passed", "failed", "inconclusive", "suspect"]:
-    """Two sure failures fail it. A job that was inconclusive is tried once more."""
+    """Apply the gate's threshold. Two definite failures fail it, and an inconclusive job is tried once more."""
     passes = sum(bool(each.passed) for each in points)
     failures = sum(not each.passed and each.verdict != "inconclusive" for each in points)
     if failures >= 2:

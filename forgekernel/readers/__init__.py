@@ -1,4 +1,4 @@
-"""Reads the timing out of whatever a bench script prints, or refuses and names the cause.
+"""Read the timing from whatever a bench script prints, or refuse and name the cause.
 
 Each reader yields every time that it sees as a `Timing`. `rivals` alone decides which of them is the reading.
 """

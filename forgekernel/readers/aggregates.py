@@ -1,4 +1,4 @@
-"""An object that sums up several workloads. Its workloads are named and kept, and are never rivals."""
+"""Read a JSON object that summarises several workloads. Its workloads are kept by name and never compete."""
 
 import statistics
 from collections.abc import Mapping
@@ -34,7 +34,7 @@ def lift_aggregate(record: Mapping[str, object]) -> Mapping[str, object]:
 def summarise(
     record: Mapping[str, object], own: list[Timing], inner: Mapping[str, list[Timing]], blank: Timing
 ) -> list[Timing]:
-    """The block's own timings, with its workloads. `blank` stands in where the block states no time."""
+    """Return the summary's own timings with its workloads attached. `blank` is used if it states no time."""
     key = next((key for key in _LISTS if key in inner), "")
     if not own and any(timings for name, timings in inner.items() if name != key):
         own = [timing for name, timings in inner.items() if name != key for timing in timings]

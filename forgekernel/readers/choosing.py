@@ -1,4 +1,4 @@
-"""Takes the reading from the timings that were found, or words the refusal with the ways out of it."""
+"""Choose the reading from the timings that were found, or refuse and list the flags that would settle the choice."""
 
 from collections.abc import Iterator
 from itertools import islice
@@ -62,7 +62,7 @@ class _Chooser:
         return AmbiguousError(message, tuple(arguments for arguments, _ in choices))
 
     def _choices(self, groups: list[list[Entry]]) -> list[_Choice]:
-        """Each choice is tried before it is offered."""
+        """List the flags that select each group. Each is tested before it is offered."""
         return list(
             islice((choice for group in groups[: 2 * _MAX_CHOICES] for choice in self._ways(group)), _MAX_CHOICES)
         )

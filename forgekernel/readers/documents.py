@@ -1,4 +1,4 @@
-"""Finds the JSON objects and Python dicts among the lines of a log."""
+"""Find the JSON objects and Python dicts among the lines of a log, and read their timings."""
 
 import re
 from dataclasses import replace
@@ -41,7 +41,7 @@ def read_documents(data: bytes) -> list[Timing]:
                 offset, fruitless = _resume_before(data, start, next_key), 0
                 continue
         line_end = data.find(b"\n", start, start + 500)
-        # The byte after the line is part of the form: it tells whether an open object goes on.
+        # The form includes the first byte of the next line, which tells whether an unclosed object continues.
         form = form_of(data[start : line_end + 2]) if line_end > 0 else b""
         fruitless += 1
         if form in dull.known:
@@ -70,7 +70,7 @@ def read_documents(data: bytes) -> list[Timing]:
 
 
 def _literal_at(data: bytes, floor: int, start: int) -> Literal:
-    """The object at `start`, or the list that it opens: a list that is cut off may have lost a rival."""
+    """Parse the object at `start`, or the whole list if it is the first item. A truncated list may lack a backend."""
     bracket = _LIST_OPENING.search(data, max(floor, start - 40), start)
     return parse_literal(data, bracket.start() if bracket else start)
 
@@ -80,7 +80,7 @@ def _timings_of(value: object, line: int) -> list[Timing]:
 
 
 def _resume_before(data: bytes, start: int, key: int) -> int:
-    """Skips a stretch without a key of time, but not the start of the object that holds the next one."""
+    """Skip text that has no time key, but stop before the start of the object that holds the next one."""
     near = key - _MARGIN_BYTES
     unindented = data.rfind(b"\n{", start, key)
     return near if unindented < 0 else min(unindented, near)
@@ -104,7 +104,7 @@ def _loose_record(literal: Literal, timings: list[Timing]) -> _LooseRecord | Non
     if subject.aside or subject.failure or subject.is_iteration:
         return None
     if subject.hardware:
-        # Beside a card's name, a throughput is the card's peak.
+        # A throughput printed beside a GPU's name is that GPU's peak, not a result.
         return subject, {}
     return (subject, record) if figures_in(record, None)[0] else None
 

@@ -1,4 +1,4 @@
-"""Sets the timings of one output side by side: which workload each is of, and which backend."""
+"""Work out which workload and which backend each timing of one output belongs to."""
 
 import re
 from collections.abc import Sequence
@@ -16,9 +16,9 @@ class Entry:
     timing: Timing
     position: int
     case: tuple[str, ...]
-    """Entries are rivals only if this is the same."""
+    """The workload. Entries compete for the fastest only if this is the same."""
     name: tuple[str, ...]
-    """What is left of its labels: a backend, or something unknown."""
+    """The labels that do not name the workload: a backend, or words that are not recognised."""
     unknown: frozenset[str]
     is_backend: bool
     terms: tuple[str, ...]

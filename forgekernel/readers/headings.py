@@ -1,4 +1,4 @@
-"""Carries what a heading says, such as "### seqlen=4096 ###" or "Backward:", to the lines beneath it."""
+"""Apply what a heading says, such as "### seqlen=4096 ###" or "Backward:", to the lines beneath it."""
 
 import re
 from dataclasses import replace

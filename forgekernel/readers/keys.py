@@ -1,4 +1,4 @@
-"""The names under which scripts print a time and the figures that go with it."""
+"""Recognise the keys under which scripts print a time and related figures, such as TFLOP/s."""
 
 import math
 from collections.abc import Mapping

@@ -1,4 +1,4 @@
-"""Splits the name beside a time into what it says: statistic, unit, backend and workload."""
+"""Split the label beside a time into its statistic, unit, backend and workload."""
 
 from dataclasses import dataclass
 from functools import lru_cache

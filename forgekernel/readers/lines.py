@@ -1,4 +1,4 @@
-"""Finds the lines worth reading in a long log."""
+"""Find the lines that may hold a timing in a long log."""
 
 import re
 from collections import Counter
@@ -10,7 +10,7 @@ from forgekernel.readers.reading import UnreadableError
 LONGEST_LINE = 2**14
 _CHUNK_BYTES = 2**17
 _ENOUGH_OF_A_FORM = 50
-# fa2's lines have the form of fa3's, so to stop early in their sweep would drop the rivals of some sizes.
+# Lines for fa2 and fa3 have the same form, so skipping that form early would lose backends for some sizes of a sweep.
 _ENOUGH_OF_A_SWEEP = 1_000
 _MAX_DULL_LINES = 50_000
 _MAX_FORMS = 20_000
@@ -34,7 +34,7 @@ class Line:
 
 
 class DullForms:
-    """Remembers forms of line that keep giving no result, such as a log's per-iteration lines."""
+    """Remembers the forms of line (see `form_of`) that keep giving no result, so that they are skipped."""
 
     def __init__(self) -> None:
         self.known: set[bytes] = set()
@@ -45,7 +45,7 @@ class DullForms:
         self._total += 1
         if self._total > _MAX_DULL_LINES:
             raise UnreadableError(
-                f"The output has more than {_MAX_DULL_LINES:,} unlike lines that mention a time and are not results. "
+                f"The output has over {_MAX_DULL_LINES:,} different lines that mention a time but are not results. "
                 "Send the log to a file and print the result."
             )
         if len(self._counts) > _MAX_FORMS:
@@ -58,7 +58,7 @@ class DullForms:
 
 
 class LineNumbers:
-    """Line numbers of offsets that are asked for in rising order, at a linear cost in all."""
+    """Converts offsets to line numbers. Offsets must come in rising order, which keeps the total cost linear."""
 
     def __init__(self, data: bytes) -> None:
         self._data, self._offset, self._number = data, 0, 1
@@ -70,7 +70,7 @@ class LineNumbers:
 
 
 def form_of(text: bytes) -> bytes:
-    """What lines that differ only in their numbers have in common. p50 and p99 differ in more than that."""
+    """Return a line's form: its text without digits. p50 becomes "median" first, so that it differs from p99."""
     return text.lower().replace(b"p50", b"median").translate(None, b"0123456789")
 
 
@@ -118,7 +118,7 @@ def line_start(data: bytes, offset: int) -> int:
 
 
 def _without_ids(raw: bytes, form: bytes) -> bytes:
-    """Hashes and paths would make every line a form of its own."""
+    """Return the line's form without hashes and paths, which would make every line's form unique."""
     general, count = _ID.subn(b" ", raw)
     return form_of(general) if count else form
 
@@ -129,7 +129,7 @@ def _line_end(data: bytes, start: int) -> int:
 
 
 def _long_line(data: bytes, number: int, start: int, end: int) -> Iterator[Line]:
-    """A result printed after a row of dots or a dump is read; times all along the line are not."""
+    """Read an over-long line if its times lie close together, as after a row of dots. Otherwise mark it too long."""
     stated = _STATES_TIME.search(data, start, end)
     if stated is None or _OPENS_OBJECT.search(data, start, stated.start()):
         return

@@ -1,4 +1,4 @@
-"""Parses one JSON value or Python repr out of a log, and keeps what there is of one that is cut off."""
+"""Parse one JSON value or Python repr from a log. If it is truncated, keep the part that is there."""
 
 import json
 import re
@@ -26,7 +26,7 @@ _CLOSERS = {b"{": b"}", b"[": b"]", b"(": b")"}
 _WRAPPER = re.compile(rb"(?:\w+\.)*(?:b?float\d*|u?int\d*|bool_?|str_|tensor|[aA]rray|Size|Decimal|OrderedDict)\(")
 _COMMA_NUMBER = re.compile(rb" *(-?[\d.]{1,20}(?:,[\d.]{1,20}+)+(?:[eE][-+]?\d+)?)(?=\s*[,}])")
 _SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
-# The group is half of a pair, which no file or terminal can take.
+# The group matches a lone surrogate, which cannot be written to a file or a terminal.
 _ESCAPE = re.compile(r"\\\\|\\ud[89ab]\w\w\\ud[c-f]\w\w|(\\ud[89a-f]\w\w)", re.I)
 _NEXT_LINE_OPENS = re.compile(rb" *\n\{")
 

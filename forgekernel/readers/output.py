@@ -1,4 +1,4 @@
-"""From the bytes that a script printed to its reading."""
+"""Run every reader over a script's output, and return its one reading."""
 
 import re
 from dataclasses import replace

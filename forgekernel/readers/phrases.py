@@ -1,4 +1,4 @@
-"""Cuts one line of prose into its numbers, each with the words that belong to it."""
+"""Split one line of text into its numbers, each with the words that belong to it."""
 
 import re
 from dataclasses import dataclass, replace

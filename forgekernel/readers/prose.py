@@ -1,4 +1,4 @@
-"""Reads times that are printed for people: "cudnn fwd: median 2.36 ms, 487 TFLOPS"."""
+"""Read times that are printed for people, such as "cudnn fwd: median 2.36 ms, 487 TFLOPS"."""
 
 import re
 from dataclasses import replace
@@ -129,7 +129,7 @@ def _timing(phrase: Phrase, outer: Subject, carried: Subject, line: Line, *, is_
 
 
 def _subject(label: Label, outer: Subject, carried: Subject) -> Subject:
-    """In "flash fwd 0.8 ms, bwd 2.3 ms, min 2.1 ms", a later time keeps what it does not say anew."""
+    """Work out what was timed. In "flash fwd 0.8 ms, bwd 2.3 ms", a later time inherits the labels that it omits."""
     if not label.subject:
         return carried
     if label.backend:

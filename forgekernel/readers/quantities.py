@@ -1,4 +1,4 @@
-"""Numbers and units of time, as scripts in any locale print them."""
+"""Parse numbers and units of time as scripts print them in any locale."""
 
 import math
 import re

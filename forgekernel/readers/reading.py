@@ -1,4 +1,4 @@
-"""What the readers return, and the two ways in which they refuse."""
+"""Define the reading that the readers return, and the errors for unreadable and ambiguous output."""
 
 from dataclasses import dataclass, field
 
@@ -37,7 +37,7 @@ class ScriptReading:
     case: tuple[str, ...] = ()
     # The sizes and dtype that the output states beside the time, by lower-case name.
     settings: dict[str, str] = field(default_factory=dict)
-    # If the time won against other backends, failed ones included: a selection for each of them all.
+    # If this time was the fastest of several backends: a --select value for each of them, failed ones included.
     rivals: tuple[str, ...] = ()
     workloads: tuple[str, ...] = ()
     workload_ms: dict[str, float] = field(default_factory=dict)

@@ -1,4 +1,4 @@
-"""Reads the timings of a script's own objects: JSON, dict reprs and the rows of a table."""
+"""Read timings from a script's own records: JSON objects, Python dicts and the rows of a table."""
 
 import math
 from collections.abc import Callable, Iterator, Mapping
@@ -136,7 +136,7 @@ class _Walk:
         timings = dict(self._keyed_timings(record, place, needs_unit=needs_unit))
         spelt = {plain_key(key): key for key in timings}
         listed = [spelt[name] for name in TIME_KEYS if name in spelt]
-        # A null gives way to the next spelling, but a backward pass that is null has failed.
+        # A null time falls through to the next key, except that a null backward time means that the pass failed.
         given = [key for key in listed if record[key] is not None or plain_key(key) == "bwd_median_ms"] or listed
         if given and (record[given[0]] is not None or len(listed) > 1 or len(timings) == 1):
             for key, timing in timings.items():
@@ -199,7 +199,7 @@ class _Walk:
     def _share_figures(
         self, record: Record, own: list[Timing], below: list[Timing], inner: Mapping[str, list[Timing]]
     ) -> None:
-        """Gives an object's figures to its time, or to the one time beneath it. Among several they belong to none."""
+        """Attach an object's figures to its own time, or to the only time nested in it. With several times, to none."""
         results = [timing for timing in own + below if not timing.subject.aside]
         is_one = len({(timing.subject.path, timing.subject.backend) for timing in results}) <= 1
         if results and all(timing in below for timing in results[:1]):
@@ -240,7 +240,10 @@ def _is_named(subject: Subject) -> bool:
 
 
 def _outranks(parent: Timing, child: Timing) -> bool:
-    """A vague name such as time_ms may be the time of the whole run, so it hides no result that is named better."""
+    """Whether `parent` hides a time nested in it.
+
+    A vague key such as time_ms may be the time of the whole run, so it does not hide a result with a clearer key.
+    """
     if parent.is_aggregate or _order(parent) < TIME_KEYS.index("time_ms"):
         return True
     return (parent.statistic, _order(parent)) <= (child.statistic, _order(child))

@@ -1,4 +1,4 @@
-"""Decides which of several timings is the reading, or that the output does not say."""
+"""Choose the fastest of the backends timed on one workload (the rivals), or find that the output is ambiguous."""
 
 import math
 from dataclasses import dataclass, replace
@@ -21,7 +21,7 @@ class Tie:
 
 
 def reconsider(timings: list[Timing]) -> None:
-    """Brings back the times that were set aside for a word which means something else in this company."""
+    """Restore times that were set aside because of a word that, given the other timings, means something else."""
     _restore_compile_backend(timings)
     # Beside a forward or a backward time, a total is likely to be their sum.
     if any(timing.subject.phase and not timing.subject.aside for timing in timings):
@@ -43,7 +43,7 @@ def _restore_compile_backend(timings: list[Timing]) -> None:
 
 
 def contenders(entries: list[Entry]) -> list[Entry]:
-    """The entries that are left when summaries have replaced what they sum up."""
+    """Drop the entries that a better summary covers, such as single iterations beside their median."""
     unfinished = _unfinished(entries)
     entries = _lowest_tier(entries)
     if any(entry.timing.is_aggregate for entry in entries):
@@ -53,7 +53,7 @@ def contenders(entries: list[Entry]) -> list[Entry]:
         entries = [entry for entry in entries if not entry.timing.subject.is_iteration] + unfinished
     best: dict[object, Statistic] = {}
     for entry in entries:
-        # A stray "checkpoint took 5 ms" gives way to a median of the step, but not to one of something unknown.
+        # A stray "checkpoint took 5 ms" is dropped for a median of the step, but not for a median of unknown work.
         for key in [(frozenset(entry.case), entry.name), *([] if entry.is_unknown else [frozenset(entry.case), None])]:
             best[key] = min(best.get(key, Statistic.SPREAD), entry.timing.statistic)
     kept = []
@@ -66,7 +66,7 @@ def contenders(entries: list[Entry]) -> list[Entry]:
 
 
 def winner_of(entries: list[Entry], unit: str | None) -> Entry | Tie:
-    """The fastest valid rival. Where none is valid, or one is in doubt, that one, for the caller to refuse."""
+    """Return the fastest valid entry. If all failed or one is doubtful, return that entry for the caller to refuse."""
     entries = contenders(entries)
     cases: dict[frozenset[str], list[Entry]] = {}
     for entry in entries:
@@ -89,7 +89,10 @@ def winner_of(entries: list[Entry], unit: str | None) -> Entry | Tie:
 
 
 def _are_rivals(fastest: Entry, entries: list[Entry]) -> bool:
-    """A wrong guess here would archive the time of some small other thing, so the fastest must be a backend."""
+    """Whether the entries are backends of one workload.
+
+    The fastest must be a recognised backend, because a wrong guess would archive the time of some small unrelated work.
+    """
     for other in entries:
         if other is fastest or (other.timing.failure and other.is_unknown and not fastest.name):
             continue

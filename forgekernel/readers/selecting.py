@@ -1,4 +1,4 @@
-"""What --select matches."""
+"""Match a --select value against the timings of one output."""
 
 from functools import cached_property
 
@@ -26,7 +26,7 @@ class Selector:
         return [_all_terms(entry) for entry in self._entries]
 
     def _by_words(self, select: str) -> list[Entry]:
-        """Takes results.flash, seq=512,cudnn and a part of a long name."""
+        """Match loosely by words, which accepts results.flash, seq=512,cudnn or a part of a long name."""
         parts = [term.lower() for part in select.replace(",", " ").split() for term in terms_of(part)]
         pairs = {part for part in parts if "=" in part}
         words = words_of(" ".join(part.replace(".", " ") for part in parts if "=" not in part))
@@ -49,7 +49,7 @@ def case_terms(entry: Entry) -> tuple[str, ...]:
 
 
 def spellings(entry: Entry) -> list[str]:
-    """Selections that may pick `entry` alone, the most telling first. The last always does."""
+    """List --select values that may pick `entry` alone, the most descriptive first. The last always does."""
     name, line = "/".join(entry.terms), f"line{entry.timing.line}"
     key = "/".join(terms_of(entry.timing.place)) if " " not in entry.timing.place else ""
     return [spelling for spelling in (name, name and f"{name}/{line}", line, key, f"time{entry.position}") if spelling]

@@ -1,4 +1,4 @@
-"""Reads from an object's fields what was timed, on which card, and whether it worked."""
+"""Read from an object's fields what was timed, on which GPU, and whether it succeeded."""
 
 import re
 from collections.abc import Mapping
@@ -14,7 +14,8 @@ from forgekernel.readers.vocabulary import Statistic, words_of
 _MUST_HOLD = frozenset({"ok", "success", "passed", "pass", "correct", "valid", "supported", "available", "allclose"})
 _MUST_NOT_HOLD = frozenset({"error", "exception", "failed", "skipped", "oom", "error_occurred"})
 _VERDICT_KEYS = frozenset({"status", "state", "result", "outcome", "check", "correctness", "verdict"})
-# An object under one of these judges the time beside it. Under "result" or "state" it may hold a time of its own.
+# An object under one of these keys says whether the time beside it is valid. One under "result" or "state" may hold a
+# time of its own.
 _CHECK_KEYS = frozenset({"status", "check", "checks", "correctness", "verdict", "validation", "verification"})
 _NOT_CHECKED = re.compile(r"skip|available|supported", re.I)
 _NO = frozenset({"false", "no", "0", "fail", "failed", "✗", "❌"})
@@ -66,7 +67,7 @@ def describe(record: Mapping[str, object], outer: Subject) -> Subject:
 
 
 def failures_by_name(record: Mapping[str, object]) -> dict[str, str]:
-    """Those that are listed apart from the times, as in "correct": {"flash": false, "cudnn": true}."""
+    """Find failures that are listed apart from the times, as in "correct": {"flash": false, "cudnn": true}."""
     return {
         name: f"the script reports {key[:40]} = {str(value)[:80]}"
         for key, block in record.items()

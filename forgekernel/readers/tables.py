@@ -1,4 +1,4 @@
-"""Reads CSV, Markdown and column-aligned tables as rows of named cells."""
+"""Read CSV, Markdown and column-aligned tables as rows of named cells."""
 
 import csv
 import re

@@ -1,4 +1,4 @@
-"""One pass over the lines of the output, which gives each to a table or to the prose reader."""
+"""Scan the output's lines once, and pass each to the table reader or the prose reader."""
 
 import re
 from dataclasses import replace

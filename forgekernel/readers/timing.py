@@ -1,4 +1,4 @@
-"""One time found in the output, with all that is known of it. Every reader yields these."""
+"""Define `Timing`, which every reader yields: one time found in the output, with all that is known about it."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
@@ -71,7 +71,7 @@ class Timing:
     place: str
     """The key, path or words under which it stands."""
     doubt: str | None = None
-    """Why its value is unknown. A failed rival is passed over; a doubtful one might have won, so it is not."""
+    """Why its value is unknown. A failed backend is skipped, but a doubtful one is not, since it may be the fastest."""
     figures: dict[str, float | str] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
     is_aggregate: bool = False
@@ -106,7 +106,7 @@ class Timing:
 
     @property
     def is_minor(self) -> bool:
-        """Whether a log may hold any number of its like without harm to the reading."""
+        """Whether it is unlikely to be the reading, so that a log may hold any number of such timings."""
         return bool(self.subject.aside) or self.subject.is_iteration or self.tier is Tier.NO_UNIT
 
     @property

@@ -1,4 +1,4 @@
-"""The words by which the readers tell a result from a warm-up, and a rival from another workload."""
+"""List the words that tell a result from a warm-up, and a backend from a workload."""
 
 import re
 from enum import IntEnum
@@ -94,10 +94,10 @@ NAME_KEYS = _set("name label kernel method variant algo algorithm benchmark benc
 STAGE_KEYS = _set("phase event stage type kind mode pass direction tag section metric stat statistic")
 ITERATION_KEYS = _set("iter iteration it i step epoch trial run sample batch_idx round")
 CARD_KEYS = _set("hardware gpu_name device_name")
-# An object under one of the further two may hold the GPU's times instead.
+# An object under "gpu" or "device" may hold the GPU's times instead of its name.
 HARDWARE_KEYS = CARD_KEYS | {"gpu", "device"}
 SETTINGS_KEYS = _set("config cfg args params parameters settings options shape problem meta metadata env environment")
-# A field with one of these words is an outcome or bookkeeping, so it may differ between rivals.
+# A field with one of these words is an outcome or bookkeeping, so it may differ between backends of one workload.
 NOT_A_DIMENSION = _set(
     "err error errors diff mem memory bytes mb gb mib gib bw bandwidth gbps tbps tb flops tflops tflop gflops mfu "
     "throughput speedup ratio pct percent relative util iters iterations runs repeats reps rep rounds samples count "

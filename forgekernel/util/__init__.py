@@ -1,1 +1,1 @@
-"""Small helpers that every layer of the client uses."""
+"""Provide small helpers that every layer of the client uses."""

@@ -1,4 +1,4 @@
-"""Read the files that people type: any usual encoding, every mistake named, and a suggestion for a misspelt key."""
+"""Read and validate TOML and JSON files in any usual encoding, naming each mistake and suggesting misspelt keys."""
 
 import ast
 import difflib

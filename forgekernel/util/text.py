@@ -6,7 +6,7 @@ import json
 
 
 def _as_windows_1252(error: UnicodeError) -> tuple[str, int]:
-    """Released versions read such bytes so, which keeps the µ and ± of a file that was saved on Windows."""
+    """Decode invalid bytes as cp1252, as released versions did. This keeps the µ and ± of a file saved on Windows."""
     assert isinstance(error, UnicodeDecodeError)
     return error.object[error.start : error.end].decode("cp1252", "replace"), error.end
 

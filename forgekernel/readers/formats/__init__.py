@@ -1,4 +1,4 @@
-"""The reports of known benchmark tools, one a file.
+"""Read the reports of known benchmark tools, with one module for each tool.
 
 `read_record` takes a JSON object or a table's row, and returns None unless it is the tool's.
 `read_console` takes the whole output, and yields nothing unless it holds the tool's report.

@@ -1,4 +1,4 @@
-"""What the readers of reports share."""
+"""Provide the helpers that the readers of benchmark reports share."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -16,7 +16,7 @@ def records_in(value: object) -> list[Record]:
 
 
 def in_unit(value: object, unit: object) -> Quantity | None:
-    """`unit` is spelt as the report spells it. One that is not known counts as none."""
+    """Parse a value in `unit`, as the report spells it. An unrecognised unit is treated as no unit."""
     return with_unit(quantity_of(value), unit_named(unit))
 
 

@@ -1,4 +1,4 @@
-"""flash-attention's scripts: "### headdim = 128, causal = False ###", then a line for each backend and phase.
+"""Read flash-attention's benchmarks: "### headdim = 128, causal = False ###", then a line per backend and phase.
 
 The scripts that print TFLOPs/s alone give no timing: the number of heads, which a time would need, is not printed.
 """

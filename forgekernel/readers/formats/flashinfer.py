@@ -1,4 +1,4 @@
-"""The log and CSV of FlashInfer's benchmark. Backends are rivals within one test case."""
+"""Read the log and CSV of FlashInfer's benchmark. Backends compete only within one test case."""
 
 import re
 from collections import Counter
@@ -45,7 +45,7 @@ def read_console(data: bytes) -> Iterator[Timing]:
         elif "[PERF]" in text:
             if (perf := _PERF.search(text)) is None:
                 raise cut_off("FlashInfer", number)
-            # Without -v no line announces a case, and only a backend's return shows that a new one began.
+            # Without -v no line announces a case, so a repeated backend is the only sign that a new one began.
             if not case or perf[1] in seen:
                 case, seen = _next_case(runs, "case"), set()
             seen.add(perf[1])

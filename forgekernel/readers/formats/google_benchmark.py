@@ -1,4 +1,4 @@
-"""Google Benchmark's JSON, CSV and console table. The reading is real time; of repetitions, their median."""
+"""Read Google Benchmark's JSON, CSV and console table. The reading is real time, or its median over repetitions."""
 
 import re
 from collections.abc import Iterator
@@ -32,7 +32,7 @@ def read_record(record: Record, line: int) -> list[Timing] | None:
 
 def read_console(data: bytes) -> Iterator[Timing]:
     for start, line in sections(data, _HEADER):
-        # Repetitions always give a deviation. Without one, BM_reduce_max is a benchmark and no statistic.
+        # Repetitions always print a stddev row. Without one, the _max in BM_reduce_max is part of the name.
         repeated = {text.partition("_stddev ")[0] for _, text in lines_from(data, start) if "_stddev " in text}
         for number, text in numbered_lines(data, start, line):
             if len(text) > 1000:

@@ -1,4 +1,4 @@
-"""hyperfine's JSON, CSV, Markdown and console report. Commands are rivals unless their parameters differ."""
+"""Read hyperfine's JSON, CSV, Markdown and console report. Commands compete unless their parameters differ."""
 
 import re
 from collections.abc import Iterator

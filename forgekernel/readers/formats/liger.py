@@ -1,4 +1,4 @@
-"""Liger's benchmark data, as its CSV or as the JSON that its scripts print. The reading is the median."""
+"""Read Liger's benchmark data, from its CSV or the JSON that its scripts print. The reading is the median."""
 
 from forgekernel.readers.formats.common import Record, in_unit
 from forgekernel.readers.quantities import quantity_of, unit_named

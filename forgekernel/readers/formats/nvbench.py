@@ -1,4 +1,4 @@
-"""nvbench's JSON, CSV and Markdown. The reading is the cold GPU median, or the mean where there is none."""
+"""Read nvbench's JSON, CSV and Markdown. The reading is the cold GPU median, or the mean where there is none."""
 
 import re
 from collections.abc import Iterator

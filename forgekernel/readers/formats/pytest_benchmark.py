@@ -1,4 +1,4 @@
-"""pytest-benchmark's JSON and console table. The reading is the median."""
+"""Read pytest-benchmark's JSON and console table. The reading is the median."""
 
 import re
 from collections.abc import Iterator

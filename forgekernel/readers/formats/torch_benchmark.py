@@ -1,4 +1,4 @@
-"""torch.utils.benchmark: a printed Measurement, and the table of Compare."""
+"""Read the output of torch.utils.benchmark: a printed Measurement, or the table that Compare prints."""
 
 import re
 from collections.abc import Iterator

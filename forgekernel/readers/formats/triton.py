@@ -1,4 +1,4 @@
-"""Triton's perf_report, printed or saved as CSV: sizes in the first columns, then one column a provider.
+"""Read Triton's perf_report, printed or saved as CSV: sizes in the first columns, then one column per provider.
 
 The same layout holds times, TFLOPS or GB/s, and only newer versions say which.
 """
@@ -50,7 +50,7 @@ def _printed(data: bytes) -> Iterator[Timing]:
 
 
 def _is_a_statistic(name: str) -> bool:
-    """Such a column marks a script's own data frame, which the reader of tables takes."""
+    """Whether a column is named for a statistic. That marks a script's own data frame, which `tables` reads."""
     label = label_of(name)
     return not label.subject and (label.statistic is not Statistic.UNSTATED or label.unit in ("ms", "us", "ns"))
 
