@@ -28,7 +28,7 @@ _HOSTS: dict[str, type[Host]] = {"local": LocalHost, "ssh": SshHost, "slurm": Sl
 
 
 def open_backend(workspace: Workspace, name: str) -> Backend:
-    """Nothing is contacted until it is needed."""
+    """Open the named backend. Its host is not contacted until it is needed."""
     return HostBackend(open_host(workspace, name))
 
 

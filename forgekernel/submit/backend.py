@@ -28,7 +28,7 @@ class HostBackend:
         host.require_own_keys()
         self.name, self.queues, self.redactor = host.name, host.queues, host.redactor
         self._host, self._ledger, self._shipper = host, ledger.Ledger(host.workspace), Shipper(host)
-        # As the last probe gave it.
+        # The machine as the last probe described it.
         self._machine: Machine | None = None
 
     def validate(self) -> None:
@@ -110,7 +110,10 @@ class HostBackend:
 
     @contextlib.contextmanager
     def _ending_what_is_left(self) -> Iterator[dict[str, int]]:
-        """The jobs under way, each with its number. Those on a host that cannot be reached are left to be collected."""
+        """Yield the running jobs, as their index by id, and cancel those that remain on exit.
+
+        Jobs on a host that cannot be reached are left running, to be collected later.
+        """
         active: dict[str, int] = {}
         try:
             yield active
@@ -119,7 +122,9 @@ class HostBackend:
                 raise
             left, *_ = active
             active.clear()
-            raise Disconnected(f"{failure} If the job runs on, `forge jobs collect {left}` takes it up.") from None
+            raise Disconnected(
+                f"{failure} If the job is still running, `forge jobs collect {left}` gets its result."
+            ) from None
         finally:
             if active:
                 with outcomes.typed_errors(self._host):
@@ -163,7 +168,7 @@ class HostBackend:
 
 
 def _earlier_job(fingerprints: Sequence[str]) -> str | None:
-    """Under `forge jobs collect`, the job that the closed command had started for this purpose."""
+    """Under `forge jobs collect`, return the matching job that the interrupted command had already started."""
     current = invocation.current()
     if current is None or not current.earlier:
         return None

@@ -1,4 +1,4 @@
-"""Send requests to a job that stays, and receive its replies."""
+"""Send requests to a long-lived job, such as that of `watch`, and receive its replies."""
 
 import contextlib
 import threading

@@ -16,7 +16,7 @@ from forgekernel.worker.protocol.machine import Machine
 from forgekernel.worker.supervisor.redaction import Redactor
 from forgekernel.workspace import BackendConfig, Workspace
 
-# A supervisor beats every second. One that is silent for this long is frozen, or its disk is.
+# A supervisor writes a heartbeat every second. If it is silent for this long, it or its disk is frozen.
 SILENCE_S = 180.0
 _CHUNK_BYTES = 1 << 22
 
@@ -64,7 +64,7 @@ class Host(abc.ABC):
     @property
     @abc.abstractmethod
     def agent(self) -> AgentCalls:
-        """What fails on the host with an `OSError` does so here."""
+        """The host's agent. An `OSError` on the host is raised here as an `OSError` too."""
 
     @abc.abstractmethod
     def ships(self, job: Job) -> bool:
@@ -76,15 +76,15 @@ class Host(abc.ABC):
 
     @property
     def python(self) -> str | None:
-        """The one that measures, if it is not the one that runs the supervisor."""
+        """The Python that measures, if it is not the one that runs the supervisor."""
         return None
 
     def validate(self) -> None:
-        """Check what describing the machine does not."""
+        """Check the parts of the configuration that `describe` does not exercise."""
         self.require_own_keys()
 
     def describe(self, packages: Sequence[str]) -> Machine | End | None:
-        """The machine, or how asking for it failed. None if that takes a job."""
+        """Return the machine, or the failure to describe it. Return None if describing it needs a job."""
         cwd = str(self.workspace.root) if self.sees_workspace else None
         return self.agent.describe(self.python, list(packages), self.env, cwd)
 
@@ -114,7 +114,7 @@ class Host(abc.ABC):
         return End("lost", "was lost: its supervisor died or fell silent", unrecorded=True)
 
     def is_silent(self, job: str, state: JobState) -> bool:
-        """By this machine's clock alone, since the host's may differ."""
+        """Whether the job's heartbeat has stopped. Only this machine's clock is used, since the host's may differ."""
         at, now = state.heartbeat.at if state.heartbeat else 0.0, time.monotonic()
         if job not in self._beats or self._beats[job][0] != at:
             self._beats[job] = at, now
@@ -127,7 +127,7 @@ class Host(abc.ABC):
         self.agent.cancel(list(jobs))
 
     def read(self, job: str, name: str, start: int = 0, size_bytes: int = 1 << 62) -> bytes | None:
-        """A negative start counts from the end, and is good for a few megabytes."""
+        """Read a job's file. A negative `start` counts from the end, and works only for reads of a few megabytes."""
         data = bytearray()
         while True:
             wanted = min(size_bytes - len(data), _CHUNK_BYTES)

@@ -14,7 +14,7 @@ from forgekernel.worker.supervisor.redaction import Redactor
 
 # The task of a job that runs a user's command.
 SHELL = "shell"
-# Told what a job is doing now.
+# A callback that receives the job's current stage.
 Progress = Callable[[str], None]
 
 
@@ -45,9 +45,9 @@ Job = WorkerJob | ShellJob
 @dataclass(frozen=True)
 class Outcome:
     job_id: str
-    # How the job failed, worded to follow "the job". What a failed job printed is no reading.
+    # How the job failed, worded to follow "the job". A failed job's output must not be read as a timing.
     failure: str | None
-    # False when another try would only run into the same limit, or the backend has made its tries.
+    # False when a retry would only hit the same limit, or the backend has already used its retries.
     retryable: bool
     stdout: bytes
     stderr_tail: str
@@ -58,26 +58,26 @@ class Outcome:
     origin: Origin | None = None
     # How often it was sent. A job that is lost is sent again.
     attempts: int = 1
-    # The request's. That of a collected job is the one that it was sent with.
+    # The request's seed. A collected job has the seed that it was first sent with.
     seed: int | None = None
     # How long it ran, without the time in a queue or waiting for a GPU.
     seconds: float = 0.0
-    # Of each named shell command that started.
+    # The outcome of each named shell command that started.
     parts: Mapping[str, "Outcome"] = field(default_factory=dict)
 
 
 class Conversation(Protocol):
-    """A job that stays, and answers each request that its client sends."""
+    """A long-lived job that answers each request that its client sends."""
 
     job_id: str
     # Known by the time of the first reply.
     origin: Origin | None
 
     def send(self, request: GateRequest) -> None:
-        """The job finds the client's files as they are now."""
+        """Send a request. The job sees the client's files as they are now."""
 
     def receive(self, wait_s: float) -> WatchReply | Outcome | None:
-        """The job's next reply; how it ended, once it has; or None if neither came in time."""
+        """Return the job's next reply, or its outcome if it has ended, or None if neither came in time."""
 
 
 class Backend(Protocol):

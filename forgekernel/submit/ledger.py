@@ -25,7 +25,7 @@ from forgekernel.workspace import STATE, Workspace
 TICKET_VERSION = 1
 DAY_S = 86400
 
-# The commands that this process serves. Each stays locked until it exits, however that happens.
+# The lock files of the commands that this process runs. Each stays locked until the process exits or dies.
 _served: dict[Path, IO[bytes]] = {}
 _serving = threading.Lock()
 
@@ -56,7 +56,7 @@ class Ticket(msgspec.Struct, frozen=True, kw_only=True):
 
 
 def top(workspace: Workspace) -> Path:
-    """In a workspace that cannot be written, jobs are kept only for as long as this process lives."""
+    """Return the folder for job state. In a read-only workspace it is temporary, and ends with this process."""
     state = workspace.root / STATE
     return state if os.access(state if state.exists() else workspace.root, os.W_OK) else _scratch()
 
@@ -97,7 +97,10 @@ class Ledger:
         return ticket
 
     def close(self, job: str, kind: str | None, failure: str | None, origin: Origin | None = None) -> None:
-        """A result is worth more than this entry, so a full disk here is passed over. The host still knows the end."""
+        """Record how a job ended.
+
+        A full disk must not cost the result, so it is ignored: the host has the record too.
+        """
         if ticket := self.get(job):
             ticket = msgspec.structs.replace(ticket, ended=True, kind=kind, failure=failure, origin=origin)
             with contextlib.suppress(OSError):
@@ -118,7 +121,7 @@ class Ledger:
         return sorted(filter(None, found), key=lambda ticket: ticket.created)
 
     def serve(self, command: Command) -> bool:
-        """Become the command's client, unless it has one."""
+        """Lock the command for this process. Return False if another process is still running it."""
         path = self.folder / f"{command.id}.lock"
         with _serving:
             if path not in _served:

@@ -13,7 +13,7 @@ from forgekernel.workspace import STATE, Workspace, git_environment
 
 _NEVER = (STATE, "__pycache__", "forge.local.toml")
 _EXCLUDES = [f"--exclude={name}" for name in (*_NEVER, ".venv")]
-# A candidate may lie in a home folder, so of its neighbours only what a kernel is made of is sent.
+# A candidate may be in a home folder, so of the files beside it only kernel sources and binaries are sent.
 _SOURCES = {".py", ".cu", ".cuh", ".c", ".cc", ".cpp", ".h", ".hpp", ".inl", ".ptx", ".cubin", ".so"}
 _IMPORT = re.compile(r"\bfrom +([\w.]+) +import\b|\bimport +([\w., ]+)")
 
@@ -63,9 +63,9 @@ def _git(folder: Path, *arguments: str) -> subprocess.CompletedProcess[bytes]:
 
 
 def with_neighbours(file: Path) -> Iterator[Path]:
-    """For a Python file also the sources beside it, and those in the folders beside it that any of them names.
+    """Yield the file and, for a Python file, the sources beside it and in the sibling folders that they name.
 
-    For a file of another commit, that whole commit.
+    For a file from another commit, yield that whole checkout.
     """
     if file.is_file():
         yield file

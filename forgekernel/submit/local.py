@@ -22,4 +22,4 @@ class LocalHost(Host):
         return False
 
     def require_own_keys(self) -> None:
-        """A local table may be a remote one whose kind forge.local.toml overrides, which cannot remove keys."""
+        """Accept any keys, because forge.local.toml can make a remote backend local but cannot remove its keys."""

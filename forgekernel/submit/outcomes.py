@@ -16,7 +16,7 @@ from forgekernel.worker.protocol.agent import JobState
 from forgekernel.worker.protocol.jobs import Origin
 from forgekernel.worker.supervisor import folder as files
 
-# Failures of the machinery, which say nothing of the kernel. The backend sends such a job again.
+# Infrastructure failures, which say nothing about the kernel. The backend sends such a job again.
 RESENT = ("lost", "preempted", "node_failed")
 _TAIL_BYTES = 3000
 _CHUNK_BYTES = 1 << 25
@@ -25,7 +25,7 @@ T = TypeVar("T")
 
 
 def stage_of(state: JobState) -> str:
-    """With a word on whether a job that shows no progress still lives and works."""
+    """Return the job's stage. If it shows no progress, add whether it is still alive and using the CPU."""
     beat = state.heartbeat
     if beat is None or state.queue:
         return state.queue or "starting"
@@ -85,7 +85,7 @@ def _span(host: Host, job: str, name: str, span: tuple[int, int], most_bytes: in
     start = max(start, end - most_bytes)
     data = host.read(job, name, start, end - start) or b"" if end > start else b""
     if len(data) < end - start:
-        raise JobFailed(f"The output of job {job} has lost its end on the host. Run the command again.", kind="lost")
+        raise JobFailed(f"The output of job {job} is truncated on the host. Run the command again.", kind="lost")
     return data
 
 
@@ -104,7 +104,7 @@ def _download(host: Host, job: str, name: str, destination: Path) -> None:
 
 @contextlib.contextmanager
 def typed_errors(host: Host) -> Iterator[None]:
-    """For what fails in the files of a job, here or on its host."""
+    """Turn an `OSError` on a job's files, here or on its host, into a `JobFailed` with a remedy."""
     try:
         yield
     except OSError as error:

@@ -38,7 +38,7 @@ class Shipper:
         self._client = hashlib.sha256(os.fsencode(host.workspace.root)).hexdigest()[:12]
 
     def ship(self, jobs: Iterable[str], named: set[Path], progress: Progress, *, alone: bool = False) -> dict[str, str]:
-        """Each job's tree, in which a client's file lies under its absolute path."""
+        """Send the files, and return the root of each job's copy. Files keep their absolute paths below that root."""
         manifest, trees = self._manifest(named), {}
         for job in jobs:
             for _ in range(_TRIES):
@@ -49,7 +49,7 @@ class Shipper:
                 if isinstance(answer, str):
                     trees[job] = answer
                     break
-                # A file changed on its way.
+                # A file changed while it was being sent.
                 manifest = self._manifest(named)
             else:
                 raise JobFailed(
@@ -86,7 +86,10 @@ class Shipper:
         return manifest
 
     def _link(self, path: Path) -> str | None:
-        """None for what is sent as a file, which a link to a file outside the workspace is too."""
+        """Return a link's target, or None to send the path as a file.
+
+        A link to a file outside the workspace is copied.
+        """
         if not path.is_symlink():
             return None
         target = Path(os.path.realpath(path))

@@ -30,11 +30,11 @@ _ENDED_BY_SLURM: dict[str, tuple[FailureKind, str]] = {
     "DEADLINE": ("time_limit", "reached its deadline in Slurm"),
     "OUT_OF_MEMORY": ("out_of_memory", "ran out of the memory that Slurm gave it"),
 }
-# How long the supervisor's last file may take to show on a shared file system, by the state of a job that has exited.
+# By the Slurm state of a job that has exited: how long its last file may take to appear on a shared file system.
 _SHOWING_S = {"COMPLETED": 90.0, "FAILED": 0.0, FORGOTTEN: 0.0}
 # Reasons for pending that no wait will fix. Of several partitions, a reason may concern only one.
 _HOPELESS = re.compile(r"Partition(TimeLimit|Config)|BadConstraints|Invalid(Account|QOS)|\w+Max\w+PerJob(Limit)?")
-# What a supervisor also reports when Slurm signals its job.
+# The supervisor also reports these failures when Slurm signals its job, so Slurm is asked for the real cause.
 _DOUBTFUL = ("lost", "failed", "crashed")
 _STOP_S = 15.0
 
@@ -121,7 +121,7 @@ class SlurmHost(Host):
         return {job: replace(state, slurm_id=ids.get(job)) for job, state in states.items()}
 
     def _unnamed(self, job: str, state: JobState) -> End | None:
-        """For a job whose client died around its submission."""
+        """Find the end of a job with no Slurm id, whose client died while submitting it."""
         running = state.heartbeat and not self.is_silent(job, state)
         return state.end or (None if running else self.lost(state))
 
@@ -155,7 +155,7 @@ class SlurmHost(Host):
             slurm("scancel", *ids.values())
 
     def cancel(self, jobs: Sequence[str]) -> None:
-        # A supervisor heeds the mark too, which serves if scancel fails or Slurm's id was never learnt.
+        # The supervisor also obeys the cancel file, which covers a failed scancel or an unknown Slurm id.
         self.agent.mark_cancelled(list(jobs))
         if ids := self._slurm_ids(jobs):
             slurm("scancel", *ids.values())

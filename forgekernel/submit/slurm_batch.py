@@ -55,7 +55,7 @@ def test_only(host: Host) -> None:
 
 
 def submit(host: Host, specs: dict[Path, JobSpec]) -> list[str]:
-    """Slurm's id for each folder."""
+    """Submit the jobs, and return Slurm's id for each folder."""
     config = host.config
     python = os.path.expanduser(config.python or sys.executable)  # noqa: PTH111
     with tempfile.TemporaryDirectory(prefix="forge-") as scratch, contextlib.redirect_stderr(io.StringIO()):

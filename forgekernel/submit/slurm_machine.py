@@ -1,4 +1,4 @@
-"""Remember what a cluster's nodes were like when a job last looked, so that a command need not queue for it.
+"""Cache the description of a cluster's nodes from the last job, so that a command need not queue to get it.
 
 It is only a guess at which baselines apply. Each job that measures compares its node with it before it starts.
 """

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from forgekernel.errors import UsageError
 
-# For a job that neither remembers.
+# The state of a job that neither squeue nor sacct remembers.
 FORGOTTEN = "FORGOTTEN"
 _LIMIT_S = 60.0
 _SOONEST_S, _LATEST_S = 0.5, 15.0

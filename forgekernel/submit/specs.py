@@ -21,7 +21,7 @@ T = TypeVar("T")
 
 # The worker keeps its own deadline and then reports where it hung. This is its time to do so.
 _WORKER_GRACE_S = 15.0
-# A job that stays ends when its client has been silent for this long.
+# A long-lived job ends when its client has been silent for this long.
 LEASE_S = 90.0
 
 
@@ -87,7 +87,7 @@ def spec_of(job: Job, host: Host, machine: Machine | None, tree: str, *, stays: 
         python=host.python,
         env=host.env,
         takes_gpu=takes_gpu(job),
-        # Each job of a queue may meet another node, and what the client knows of them may be old.
+        # Each queued job may run on a different node, and the client's description of the nodes may be out of date.
         verify=host.queues,
         machine=machine if not host.queues or request is None or isinstance(request, CardRequest) else None,
         timeout_s=job.timeout_s,

@@ -13,7 +13,7 @@ from forgekernel.worker.protocol import rpc
 from forgekernel.worker.protocol.agent import AgentCalls
 from forgekernel.workspace import BackendConfig, Workspace
 
-# How long a connection that has worked is tried again. The job runs on meanwhile.
+# How long to keep reconnecting after a working connection drops. The job keeps running meanwhile.
 RECONNECT_S = 60.0
 _FIRST_CONNECT_S = 1.0
 _CANCEL_S = 10.0
@@ -64,7 +64,8 @@ class SshHost(Host):
                 pause_s = min(2 * pause_s + 0.1, 3.0)
 
     def _call_once(self, call: rpc.Call) -> object:
-        # A link on which a call broke off is out of step, so it is put back only once the reply is in.
+        # After an interrupted call, requests and replies are out of step. So the link is kept only once the reply is
+        # in.
         link, self._link = self._link or Link(self, self._command), None
         if self._patience_s == _FIRST_CONNECT_S:
             self._patience_s = RECONNECT_S

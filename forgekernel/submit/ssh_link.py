@@ -36,7 +36,7 @@ _OPTIONS = (
     "RemoteCommand=none",
 )
 _SSH_FAILED = 255
-# ssh has one status for all its failures. These only choose the remedy, and spare the tries that cannot help.
+# ssh has one exit status for all its failures. These messages only select the remedy and avoid useless retries.
 _REFUSALS = {
     "Host key verification failed": "Connect once with ssh yourself, and check and accept the host's key.",
     "Permission denied": "forge cannot type a password: load your key into ssh-agent, or open a ControlMaster first.",
@@ -44,7 +44,7 @@ _REFUSALS = {
 
 
 class Broken(Exception):
-    """The connection failed, and another may not."""
+    """The connection failed, but a new one may work."""
 
 
 class SshCommand:
@@ -79,7 +79,7 @@ def _sockets() -> Path:
     folder = Path(f"/tmp/forge-ssh-{os.getuid()}")
     folder.mkdir(mode=0o700, exist_ok=True)
     if (stat := folder.lstat()).st_uid != os.getuid() or stat.st_mode & 0o077:
-        raise UsageError(f"{folder} is not yours alone, so it cannot hold ssh's sockets. Remove it.")
+        raise UsageError(f"{folder} is not private to you, so it cannot hold ssh's sockets. Remove it.")
     return folder
 
 
@@ -98,7 +98,8 @@ class Link:
         self._host, bootstrap = host, (_WORKER / "agent" / "bootstrap.py").read_bytes()
         # The remote shell sees the Python's name and a constant. All else travels as data on standard input.
         python, start = host.config.python or "python3", f"import sys;exec(sys.stdin.buffer.read({len(bootstrap)}))"
-        remote = "~/" * python.startswith("~/") + shlex.join([python.removeprefix("~/"), "-c", start])
+        home = "~/" if python.startswith("~/") else ""
+        remote = home + shlex.join([python.removeprefix("~/"), "-c", start])
         self._errors = tempfile.TemporaryFile()  # noqa: SIM115
         # In a session of its own, so that Ctrl-C leaves the connection up for cancelling the job.
         self._process = subprocess.Popen(

@@ -1,4 +1,4 @@
-"""forge's five windows for any Python callable."""
+"""Time any Python callable in forge's five timing windows."""
 
 import functools
 import json
@@ -15,7 +15,7 @@ from .protocol.findings import Finding
 from .windows import NAMES, NO_GPU, Step, Unmeasurable, busy, call, graph, pipelined, timeline
 
 _WARM_UP_STEPS = 3
-# Loose enough for atomics. Its job is to tell a result from poison.
+# Loose enough for atomics. It only has to tell a recomputed result from the filler that `graph.spoil` writes.
 _REPLAY_TOLERANCE = 0.05
 
 
@@ -115,7 +115,7 @@ def time_step(
 
 
 def _discard(result: object) -> None:
-    """There is no oracle to keep it for."""
+    """Drop a step's result, since there is no oracle to check it against."""
 
 
 def _tflops(flops: float | None, time_ms: float | None) -> float | None:

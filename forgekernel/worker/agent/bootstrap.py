@@ -1,4 +1,4 @@
-"""The first code that runs on an ssh host: install this version of the worker if it is not there, then serve.
+"""Start the agent on an ssh host, first installing this version of the worker if it is not there.
 
 It is sent as text, so it imports nothing of forge's, and an old Python must get far enough to say that it is old.
 """

@@ -24,7 +24,7 @@ from .mirror import Mirror
 
 _POLL_S = 0.01
 _STOP_S = 10.0
-# No job runs for this long after the last connection that used its version of the worker.
+# An installed version of the worker is removed once no connection has used it for this long. No job runs so long.
 _WORKER_AGE_S = 14 * 86400
 
 
@@ -112,7 +112,7 @@ class Agent(AgentCalls):
         )
 
     def _reply(self, folder: Path, number: int) -> WatchReply | None:
-        """The last one is kept, in case its delivery broke off."""
+        """Take the job's next reply. The last one is kept, so that it can be sent again if its delivery failed."""
         with contextlib.suppress(OSError):
             self.renew(folder.name)
         if (reply := MessageQueue(folder, WatchReply, number).take()) is not None:

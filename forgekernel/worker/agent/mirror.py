@@ -25,7 +25,7 @@ _STATE = "tree.json"
 class _Tree:
     schema_version: ClassVar[int] = 1
     jobs: list[str]
-    # Whether its job keeps it to itself.
+    # Whether one job has exclusive use of the tree.
     alone: bool
     manifest: Manifest
     # The size and time of each file when it was laid out.
@@ -60,7 +60,7 @@ class Mirror:
         partial.unlink(missing_ok=True)
 
     def lay_out(self, client: str, job: str, manifest: Manifest, alone: bool) -> Path:
-        """The job's tree. One that is `alone` there keeps it from call to call, and may have it changed."""
+        """Return the job's tree. With `alone`, the job has the tree to itself, and later calls update it in place."""
         with self._locked():
             slots = self._root / "trees" / client
             states = {slot: self._state(slot) for slot in sorted(slots.glob("*"))}
@@ -84,7 +84,7 @@ class Mirror:
         return replace(state, jobs=[job for job in state.jobs if not self._is_over(job)])
 
     def _update(self, tree: Path, state: _Tree, manifest: Manifest) -> dict[str, list[int] | None]:
-        """A stamp shows whether a job, or an update that broke off, has touched a file since."""
+        """Update the tree and return each file's stamp, which reveals later changes by a job or a failed update."""
         tree.mkdir(parents=True, exist_ok=True)
         # Nothing may be written or removed through a link, which can lead into the user's own files.
         for parent in sorted({parent for name in (*state.manifest, *manifest) for parent in Path(name).parents}):
@@ -119,7 +119,7 @@ class Mirror:
                 else:
                     shutil.rmtree(slot, ignore_errors=True)
             for blob in list(self._blobs.glob("*")):
-                # A young one may belong to a tree that is about to be laid out.
+                # A recent blob may belong to a tree that is about to be laid out.
                 with contextlib.suppress(FileNotFoundError):
                     if blob.name not in wanted and time.time() - blob.stat().st_mtime >= min(age_s, 3600):
                         blob.unlink()
@@ -144,6 +144,6 @@ def _remove(path: Path) -> None:
         shutil.rmtree(path)
     with contextlib.suppress(FileNotFoundError, NotADirectoryError):
         path.unlink()
-    # Python trusts bytecode by size and whole seconds, so a quick edit could run as the file before it.
+    # Python validates bytecode by size and whole seconds, so after a quick edit it could run the old code.
     for compiled in path.parent.glob(f"__pycache__/{path.stem}.*.pyc") if path.suffix == ".py" else ():
         compiled.unlink()

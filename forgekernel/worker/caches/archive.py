@@ -26,7 +26,10 @@ _MISSHAPEN = (ValueError, KeyError, TypeError, AttributeError)
 
 
 def is_group(name: str) -> bool:
-    """Triton lists a kernel's files, by absolute path, in one of these. The archive keeps their bare names."""
+    """Whether this is a group file, in which Triton lists a kernel's files by absolute path.
+
+    The archive stores their bare names instead.
+    """
     return PurePosixPath(name).match("__grp__*.json")
 
 
@@ -83,7 +86,7 @@ class Archive:
         except (*_DAMAGE, *_MISSHAPEN) as error:
             cause = f"{error.args[0]} is missing" if isinstance(error, KeyError) else str(error) or "it ends early"
             raise Refusal(
-                f"{self._name} is damaged, or no file of `forge warmup`: {cause}. Copy it or make it again."
+                f"{self._name} is damaged, or not made by `forge warmup`: {cause}. Copy it or make it again."
             ) from None
 
     def _leads_outside(self, what: str) -> Refusal:

@@ -1,4 +1,4 @@
-"""Hook into Triton and torch.compile, to count their work, compile outside the GPU's turn, and keep entries movable."""
+"""Hook into Triton and torch.compile to count their work, compile without the GPU lock, and keep entries movable."""
 
 import contextlib
 import functools
@@ -10,7 +10,7 @@ from typing import Any
 
 from .turns import Turns
 
-# Compiling gives way to a process that is launching the kernels of a benchmark.
+# Compiler threads run at low priority, so that they do not delay a process that is timing kernels.
 _NICENESS = 10
 
 
@@ -81,7 +81,7 @@ class TritonHooks:
             return original(tuner, key, configs, bench)
 
     def _compile_together(self, tuner: Any, configs: Any, options: dict[str, Any]) -> None:
-        """Only fills the cache. A configuration that fails here fails again in Triton's loop, which judges it."""
+        """Compile the configurations in parallel to fill the cache. One that fails is left for Triton's own loop."""
         deferred: list[Callable[[], Any]] = []
         self._deferred = deferred
         try:

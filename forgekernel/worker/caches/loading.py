@@ -16,7 +16,7 @@ Folders = dict[str, Path]
 
 
 class Unwritable(Refusal):
-    """The fault is the folder's, not the file's."""
+    """The cache folder cannot be written. Nothing is wrong with the file."""
 
 
 def folders(into: str | Path | None) -> Folders:
@@ -46,7 +46,7 @@ def variables(where: Folders) -> dict[str, str]:
 
 
 def load(file: Path, where: Folders, *, device: str | None = None, write: bool = True, once: bool = False) -> Loaded:
-    """Nothing is written until all is checked. With `once`, a file that these folders have had is not read again."""
+    """Check the whole file, then unpack it. With `once`, skip a file that these folders have already loaded."""
     with contextlib.closing(Archive(file)) as archive:
         notes = _require_match(file, archive.label, device)
         targets = {name: where[name.partition("/")[0]] / name.partition("/")[2] for name in archive.checksums}

@@ -55,7 +55,7 @@ def label(machine: CacheMachine, device: DeviceName) -> CacheLabel:
 
 
 def differences(made: CacheLabel, here: CacheLabel) -> list[str]:
-    """What forbids the use of a cache. A package that is not installed here forbids nothing."""
+    """List the differences that make a cache unusable. A package that is not installed here does not count."""
     pairs = [(key, getattr(made, key), getattr(here, key)) for key in _MUST_MATCH[made.device]]
     pairs += [(name, made.packages[name], version) for name, version in here.packages.items() if version]
     return [f"{key} is {then or 'none'} there and {now or 'none'} here" for key, then, now in pairs if then != now]

@@ -1,4 +1,4 @@
-"""Run groups side by side, each in a process of its own, and end those that crash or hang."""
+"""Warm up references in parallel, one process for each, and end the processes that crash or hang."""
 
 import itertools
 import os
@@ -42,7 +42,7 @@ class _Process:
         return codec.read(GroupReport, self._report) or GroupReport()
 
     def outcome(self, deadline: float, patience_s: float) -> GroupReport | None:
-        """None while it may go on."""
+        """Return the group's report once it has ended or been killed, and None while it is still running."""
         code, report, now = self._process.poll(), self.report(), time.monotonic()
         news = self._report.stat().st_mtime_ns if self._report.exists() else 0
         if news != self._last_news or report.waiting:
@@ -72,7 +72,7 @@ class _Process:
 class Pool:
     folder: Path
     deadline: float
-    # A group that hangs during its turn holds up all the others, so it must go well before the deadline.
+    # A group that hangs while it holds the GPU blocks all the others, so it must be killed well before the deadline.
     patience_s: float
     progress: Callable[[str], None]
 

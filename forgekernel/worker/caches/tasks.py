@@ -23,7 +23,8 @@ from . import Refusal, archive, loading, machine
 from .pool import Pool, with_costs_of
 
 PACKED = "warm-cache.zip"
-# A process that has lent out the GPU keeps its context, its inputs and what its step has made so far.
+# GPU memory to allow for each process. One that has released the GPU to compile still holds its context, its inputs and
+# its step's intermediate results.
 _BYTES_PER_PROCESS = 8e9
 _PACKING_S = 20.0
 
@@ -56,7 +57,10 @@ def warm(request: WarmupRequest, folder: Path) -> WarmupResult:
     here = machine.describe(request.packages)
     # A cluster may give this job another GPU than the one that was probed.
     if request.arch not in (None, here.arch):
-        raise Refusal(f"--arch is {request.arch}, but the job got {here.gpu} ({here.arch}). Pick its kind.")
+        raise Refusal(
+            f"--arch is {request.arch}, but the job got {here.gpu} ({here.arch}). "
+            "Name the GPU type in the backend's settings in forge.toml."
+        )
     cores = inventory.cores()
     width = max(2, cores // 2)
     if device == "cuda":

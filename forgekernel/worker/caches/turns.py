@@ -13,7 +13,7 @@ from ..hardware.devices import WIPED_BYTES_PER_S
 
 
 class Turns:
-    """On the CPU nothing is autotuned, so there nobody waits."""
+    """A lock on the GPU that the warm-up processes share. On the CPU nothing is autotuned, so nobody waits."""
 
     def __init__(self, file: Path, on_gpu: bool, tell_waiting: Callable[[bool], None]) -> None:
         self._lock, self._on_gpu, self._tell_waiting = file.open("a"), on_gpu, tell_waiting
@@ -27,7 +27,7 @@ class Turns:
 
     @contextlib.contextmanager
     def held(self) -> Iterator[None]:
-        """The memory is given back before the turn is, so that large steps do not add up."""
+        """Hold the GPU. Memory is freed before the lock is released, so that large steps do not add up."""
         self.take()
         self._may_pause = self._on_gpu
         try:
@@ -45,8 +45,9 @@ class Turns:
 
     @contextlib.contextmanager
     def paused(self) -> Iterator[None]:
-        """Lend the GPU to the others, while this process compiles."""
-        # A step runs in the main thread and in autograd's. Beside any other thread it may still be running.
+        """Release the GPU to the other processes while this one compiles."""
+        # A step runs in the main thread and in autograd's. If another thread compiles, the step may still be using the
+        # GPU.
         is_the_step = threading.current_thread().name.startswith(("MainThread", "Dummy"))
         if not (self._may_pause and is_the_step) or torch.cuda.is_current_stream_capturing():
             yield
@@ -61,7 +62,7 @@ class Turns:
 
     @contextlib.contextmanager
     def kept(self) -> Iterator[None]:
-        """No pause begins in here."""
+        """Keep the GPU throughout: `paused` does nothing inside this context."""
         before, self._may_pause = self._may_pause, False
         try:
             yield

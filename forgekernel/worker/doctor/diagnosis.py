@@ -18,7 +18,7 @@ from ..protocol import codec
 from ..protocol.doctor import Attempt, DiagnoseRequest, DiagnoseResult, NcuAttempt, ReferenceProbe
 
 _MOST_AT_ONCE = 20
-# torch and ncu get this long whatever the limit for a reference is, because the rules rest on their answers.
+# torch and ncu get at least this long, whatever the limit for a reference, because the rules depend on them.
 _LEAST_FOR_FACTS_S = 40.0
 _ONE_KERNEL = "import torch; torch.ones(1024, device='cuda'); torch.cuda.synchronize()"
 
@@ -53,7 +53,7 @@ def diagnose(request: DiagnoseRequest, folder: Path) -> DiagnoseResult:
 def scratch_caches(scratch: Path) -> dict[str, str]:
     """Read Triton's cache and add nothing to it.
 
-    The attempts share the GPU, so an autotuner may choose badly. Kept, its choice would slow every later baseline.
+    The attempts share the GPU, so an autotuner may choose badly. If kept, that would slow every later baseline.
     """
     real, view = loading.folders(None)["triton"], scratch / "triton"
     view.mkdir()
@@ -70,7 +70,10 @@ def scratch_caches(scratch: Path) -> dict[str, str]:
 
 
 def run_logged(command: list[str], limit_s: float, env: dict[str, str] | None = None) -> tuple[int | None, str]:
-    """The exit status, None after the limit, and the end of the output. A pipe could be held open by a grandchild."""
+    """Return the exit status (None on a timeout) and the end of the output.
+
+    The output goes to a file, because a grandchild process could hold a pipe open.
+    """
     with tempfile.TemporaryFile() as log:
         code: int | None
         try:

@@ -49,7 +49,7 @@ def install(request: InstallRequest, folder: Path) -> InstallResult:
 
 
 def _torch() -> tuple[str | None, str]:
-    """Its version, and a digest of the place, size and time of the files that any other torch would replace."""
+    """Return torch's version, and a digest of the path, size and time of the files that a reinstall would replace."""
     importlib.invalidate_caches()
     spec = importlib.util.find_spec("torch")
     folder = Path(spec.origin).parent if spec and spec.origin else None

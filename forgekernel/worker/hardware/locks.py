@@ -1,4 +1,4 @@
-"""One job at a time on a GPU, whichever user or backend it came through: a file lock named for the GPU's UUID."""
+"""Allow one job at a time on a GPU, across users and backends, with a file lock named for the GPU's UUID."""
 
 import contextlib
 import fcntl

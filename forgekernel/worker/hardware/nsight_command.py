@@ -1,4 +1,4 @@
-"""ncu's command line, in one place so that no use of it can touch the clocks."""
+"""Build ncu's command line. It is built only here, so that no use of ncu can change the GPU's clocks."""
 
 from collections.abc import Sequence
 from pathlib import Path

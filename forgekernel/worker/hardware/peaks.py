@@ -1,4 +1,4 @@
-"""Data-sheet peaks of GPUs, and the time that no honest step can go below."""
+"""Look up a GPU's data-sheet peaks, and compute the shortest time in which a real step could run."""
 
 import re
 from typing import NamedTuple
@@ -9,7 +9,7 @@ class Peak(NamedTuple):
     gbps: float
 
 
-# The first row whose words all stand in the GPU's name applies.
+# The first row whose words all appear in the GPU's name applies.
 _PEAKS = (
     ("h100 pcie", Peak(756, 2000)),
     ("h100 nvl", Peak(835, 3900)),

@@ -54,7 +54,7 @@ def cpu_model() -> str:
 
 
 def _origin(package: str) -> Path | None:
-    """Of the outermost package in the name that is no mere namespace."""
+    """Return the file of the outermost package in the dotted name that is not a namespace package."""
     top, *inner = package.split(".")
     spec = importlib.util.find_spec(top)
     for name in inner:
@@ -73,7 +73,7 @@ def _assigned(file: Path | None, variable: str) -> str | None:
 
 
 def _version(package: str) -> str | None:
-    """Source builds often have no metadata, and some have no version at all: then a digest of the module serves."""
+    """Return a package's version. Source builds often lack metadata; with no version at all, use a file digest."""
     origin = _origin(package)
     if origin is None:
         return None

@@ -1,4 +1,4 @@
-"""The interval of a paired speed-up. Pure functions of data."""
+"""Compute the confidence interval of a speed-up from paired timings."""
 
 import collections
 import math
@@ -27,11 +27,11 @@ class Interval(NamedTuple):
         return Interval(self.low / other.high, self.estimate / other.estimate, self.high / other.low)
 
     def widened(self, factor: float) -> "Interval":
-        """For a bias that may be as large as `factor`."""
+        """Widen the interval for a bias that may be as large as `factor`."""
         return Interval(self.low / factor, self.estimate, self.high * factor)
 
     def with_independent(self, factor: float) -> "Interval":
-        """For a second random error, whose own interval reaches `factor`. The two add in quadrature."""
+        """Widen the interval for an independent random error of up to `factor`. The two add in quadrature."""
         down, up = (math.hypot(math.log(end / self.estimate), math.log(factor)) for end in (self.low, self.high))
         return Interval(self.estimate / math.exp(down), self.estimate, self.estimate * math.exp(up))
 
@@ -67,7 +67,7 @@ def ratio_interval(
 
 
 def trend(ratios: Sequence[float], errors: float) -> float:
-    """By what share a line through six or more ratios moves; 0 if its slope is within `errors` standard errors of none.
+    """Return the relative change along a line fitted to six or more ratios, or 0 if within `errors` standard errors.
 
     Outliers are left out, since they would hide it.
     """

@@ -1,4 +1,4 @@
-"""When a paired comparison may stop, and what it has found by then. It reads no clock and runs nothing."""
+"""Decide when a paired comparison may stop sampling, and compute its estimate. It reads no clock and runs nothing."""
 
 import math
 import statistics
@@ -13,9 +13,10 @@ Limit = Literal["noise", "allowance", "trend", "crowding", "contention"]
 # Once pass or fail is sure, sampling goes on for at most this long to tell `faster` and `slower` from `same`.
 _DIRECTION_BUDGET_S = 0.5
 _NARROW = 0.01
-# On a GPU so wide an interval means a disturbance, as a trend does. Fewer pairs than these would hide a warm-up in it.
+# On a GPU, an interval wider than _DISTURBED indicates a disturbance, as a trend does. Sampling then continues to
+# _PAIRS_IF_DISTURBED pairs, because fewer could hide a warm-up.
 _DISTURBED, _PAIRS_IF_DISTURBED = 0.015, 40
-# The share of their time that steps may wait for a core before that is named as the cause of doubt.
+# If steps wait for a CPU core for more than this share of their time, that is reported as the cause of the doubt.
 _CROWDED = 0.05
 # On a free H100 a marker kernel starts within 3 µs of its launch; another process's shortest turn takes 150 µs.
 _DELAYED_MS = 0.04
@@ -24,11 +25,12 @@ _LEAST_DELAYED, _LEAST_DELAYED_SHARE = 2, 0.05
 # A process keeps the GPU for about 2 ms at a time, and this is half of that. The others' turns also leave the caches
 # cold and the clocks low.
 _TURN_MS, _AFTER_A_TURN = 1.0, 1.25
-# A few placements may agree by chance, and so hide their scatter. This, over their number, is allowed for that.
+# A few buffer placements may agree by chance and hide their scatter. The interval is widened by this amount divided by
+# the number of placements.
 _UNSEEN_PLACEMENTS = 0.008
 # In standard errors. A trend that is suspected by chance costs only more pairs, so that test is lenient.
 _SUSPECTED, _SURE = 1.5, 3.0
-# Host times wander by themselves, and the sustained regime has too few pairs to show a trend.
+# Other windows are not tested: host times drift anyway, and the sustained regime has too few pairs to show a trend.
 _WATCHED_FOR_TRENDS = ("busy", "call")
 
 
@@ -40,7 +42,7 @@ class Pair(NamedTuple):
     candidate_wait_ms: float = 0.0
     # The longest that either side was seen to wait for the GPU.
     delay_ms: float = 0.0
-    # Pairs with one number ran with their buffers in the same places.
+    # Pairs with the same placement number ran with their buffers at the same addresses.
     placement: int = 0
 
     def without_waits(self) -> "Pair":
@@ -128,15 +130,16 @@ class Comparison:
         return Interval(min(timed.low, alone.low), timed.estimate, max(timed.high, alone.high))
 
     def _estimate(self, pairs: list[Pair]) -> tuple[Estimate, bool]:
-        """And whether a lasting bias would keep the threshold in the interval, however long sampling went on."""
+        """Return the estimate, and whether a bias would keep the threshold in the interval even with more samples."""
         noise, lasting = self._noise(pairs), 1 + self._allowance(pairs)
         limit: Limit = "allowance" if noise.high / noise.estimate < lasting else "noise"
         moved, is_halved = self._trend(self.pairs, _SURE), len(pairs) < len(self.pairs)
         if moving := self._trend(pairs, _SURE):
-            # It has not come to rest, and may move as far again as it has.
+            # The ratio is still moving, and may move as far again as it already has.
             limit, moving = "trend", max(moving, moved)
         elif moved:
-            # A warm-up has been left out. Its tail is too slight to be sure of, and may be as large as it seems.
+            # The warm-up was discarded. What remains of it is too small to be significant, so its fitted size is
+            # allowed for.
             moving = trend(_ratios(pairs), 0.0) + self._allowance(pairs)
         elif is_halved:
             # The trend was more likely chance, so the best guess is that of all the pairs.
@@ -146,10 +149,10 @@ class Comparison:
         if waited_ms > _CROWDED * sum(pair.reference_ms + pair.candidate_ms for pair in pairs):
             limit = "crowding"
         if delay_ms := _delay_ms(pairs):
-            # Each of our turns may be followed by the others', inside the kernels of one side and between the other's.
+            # Other processes' time slices may interrupt one side's kernels, yet fall between the other side's.
             limit, lasting = "contention", lasting * _AFTER_A_TURN * (1 + delay_ms / _TURN_MS)
         if self._window == "busy" and not (self._spread or moving or delay_ms or is_halved):
-            # All that is left is chance, and that of the processes is independent of that of the pairs.
+            # Only random error remains, and the error between processes is independent of the error between pairs.
             interval = noise.with_independent(lasting)
         else:
             interval = noise.widened(lasting + moving)
@@ -162,5 +165,5 @@ class Comparison:
         if reach > _DISTURBED and self._is_early:
             return False
         directed = now.settles(1.0) or reach < _NARROW or self.spent_s > _DIRECTION_BUDGET_S
-        # Of the whole step, only pass or fail is reported.
+        # For the whole step (the `pipelined` window), only pass or fail is reported.
         return now.settles(self._threshold) and (directed or self._window == "pipelined")

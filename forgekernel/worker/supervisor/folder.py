@@ -12,16 +12,16 @@ _FULL_BELOW_BYTES = 1 << 18
 # What to run. The supervisor removes it at once, because it holds the seed and the environment's values.
 SPEC = "spec.json"
 HEARTBEAT = "heartbeat.json"
-# How the job ended, in the supervisor's words.
+# How the job ended, as the supervisor recorded it.
 END = "end.json"
-# How it ended, in the words of whoever found it dead or heard from the scheduler. It overrules END.
+# How the job ended, as recorded by whoever found it dead or heard from the scheduler. It overrides END.
 SETTLED = "settled.json"
 # The scheduler's name for the job.
 QUEUED = "queued.json"
 CANCEL = "cancel"
 # Locked for as long as the supervisor lives.
 ALIVE = "alive"
-# Touched by the client of a job that stays.
+# Touched regularly by the client of a long-lived job, to keep that job alive.
 LEASE = "lease"
 REQUEST, RESULT = "request.json", "result.json"
 STDOUT, STDERR, OWN_LOG = "stdout", "stderr", "supervisor.log"

@@ -26,9 +26,10 @@ class Gpu:
         return self._monitor.process_count()
 
     def watch(self, ours: Iterable[int]) -> None:
-        """In a container NVML lists the ids of another namespace, so they mean something only if one of them is ours.
+        """Count the other processes on the GPU.
 
-        A stranger counts at its second sighting: at the first it may be a process of ours that has just begun.
+        In a container NVML lists the ids of another namespace, so they mean something only if one of them is ours.
+        A process counts only when it is seen twice: the first time, it may be one of ours that has just started.
         """
         listed, own = set(self._monitor.process_ids()), set(ours)
         strangers = listed - own if listed & own else set()
@@ -37,7 +38,7 @@ class Gpu:
 
 
 def least_used(uuids: list[str]) -> Gpu:
-    """For a job that takes the lock itself, whenever it has work."""
+    """Choose the least busy GPU, for a long-lived job that takes the lock itself whenever it has work."""
 
     def load(gpu: Gpu) -> tuple[bool, int]:
         with locks.attempt(gpu.uuid) as free:

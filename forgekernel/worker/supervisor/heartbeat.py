@@ -1,4 +1,4 @@
-"""Tell the client that the job lives and when it last made progress, and hear whether it should stop."""
+"""Tell the client that the job is alive and when it last made progress, and check whether it should stop."""
 
 import contextlib
 import signal

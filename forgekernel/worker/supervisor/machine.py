@@ -13,7 +13,7 @@ _LIMIT_S = 60.0
 
 
 def describe(python: str, packages: list[str], env: Mapping[str, str], cwd: str | None) -> Machine:
-    """In a process of its own, because the driver and the import path read the environment only once."""
+    """Probe in a new process, because the driver and the import path read the environment only once."""
     try:
         done = subprocess.run(
             [python, BOOT, "hardware.probe", *packages],

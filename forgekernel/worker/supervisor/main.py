@@ -21,12 +21,12 @@ from .folder import Stop
 from .heartbeat import Heartbeat
 from .redaction import Redactor
 
-# Set aside at the start, so that a full disk can still be reported.
+# Disk space reserved at the start, so that a full disk can still be reported.
 _RESERVE_BYTES = 1 << 15
 
 
 def main(name: str) -> None:
-    """The first process only waits, and ends what the second leaves behind if it is killed."""
+    """Fork the supervisor. The parent only waits, and ends any processes that a killed supervisor leaves behind."""
     processes.adopt_orphans()
     if not (supervisor := os.fork()):
         processes.adopt_orphans()
@@ -153,7 +153,7 @@ def _how_it_ended(status: int) -> str:
 
 
 def _require_space(*folders: Path | str) -> None:
-    """What fails on a full disk has not been shown to be wrong."""
+    """Report a full disk as the cause, because a failure on a full disk does not show that the kernel is wrong."""
     for folder in (*folders, os.environ.get("TMPDIR", "/tmp")):
         if files.is_full(folder):
             raise Stop("disk_full", f"ran out of space in {folder}")

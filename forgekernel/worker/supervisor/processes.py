@@ -17,7 +17,7 @@ _DYING_S = 20.0
 
 
 def adopt_orphans() -> None:
-    """A daemon's parent is then this process and not init, so it stays a descendant."""
+    """Make this process, and not init, the parent of orphaned descendants, so that daemons can still be found."""
     if sys.platform == "linux":
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 
@@ -32,7 +32,7 @@ def _of_each_process(name: str) -> Iterator[tuple[int, bytes]]:
 
 
 def descendants(*ancestors: int) -> dict[int, int]:
-    """Each one's CPU time in clock ticks, with that of its ended children."""
+    """Return each descendant's CPU time in clock ticks by pid, including that of its children that have ended."""
     children: dict[int, dict[int, int]] = {}
     for pid, stat in _of_each_process("stat"):
         if fields := stat.rpartition(b")")[2].split():

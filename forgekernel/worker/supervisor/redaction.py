@@ -37,7 +37,7 @@ class Redactor:
         return data
 
     def hide_so_far(self, data: bytes) -> tuple[bytes, bytes]:
-        """For a stream: what can be written now, and an end that the next bytes might make into a value."""
+        """Split a stream's data into a redacted part to write now, and a tail that may be the start of a secret."""
         starts = range(max(0, len(data) - max(map(len, self._tokens), default=0)), len(data))
         cut = next((at for at in starts if any(value.startswith(data[at:]) for value in self._tokens)), len(data))
         for found in self._pattern.finditer(data) if cut < len(data) else ():
@@ -52,7 +52,7 @@ class Redactor:
         return codec.rewrite(message, self.hide_in_prose) if self else message
 
     def hide_in_prose(self, data: object, is_prose: bool = False) -> object:
-        """For the JSON form of any record."""
+        """Redact the free-text fields in the JSON form of any record."""
         if isinstance(data, dict):
             return {key: self.hide_in_prose(value, is_prose or key in _PROSE) for key, value in data.items()}
         if isinstance(data, list | tuple):

@@ -19,12 +19,12 @@ from .redaction import Redactor
 
 _POLL_S = 0.1
 _SURVEY_S = 2.0
-# Clock ticks of CPU time in one survey, above what processes that only poll use.
+# A job that uses this many clock ticks of CPU time between surveys is computing. Polling alone uses fewer.
 _BUSY_TICKS = 20
 
 
 class _Stream:
-    """Output passes through the supervisor, so that a full disk is an error and never a shorter number."""
+    """Copies output through the supervisor, so that a full disk raises an error and never truncates a printed time."""
 
     def __init__(self, file: Path, redactor: Redactor) -> None:
         self.source, self.sink = os.pipe()
@@ -33,7 +33,7 @@ class _Stream:
         self.size_bytes = 0
 
     def copy(self) -> bool:
-        """False at the stream's end."""
+        """Copy the next chunk. Return False at the end of the stream."""
         data = os.read(self.source, 1 << 16)
         self.size_bytes += len(data)
         ready, self._held = self._redactor.hide_so_far(self._held + data)

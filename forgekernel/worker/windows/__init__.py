@@ -1,4 +1,4 @@
-"""The ways to time a step, one a file.
+"""Time a step in several ways, called windows, with one module for each.
 
 Each takes steps that are ready to run, with their inputs made, and returns milliseconds. `keep` receives each step's
 result outside the window.
@@ -14,7 +14,7 @@ Keep = Callable[[T], None]
 
 NAMES = ("busy", "graph", "pipelined", "host", "call")
 NO_GPU = "there is no GPU window for a step on the CPU"
-# From this ratio of `host` to `pipelined` up, the pipelined reading is host time.
+# When `host` divided by `pipelined` is at least this, the pipelined time measures the host and not the GPU.
 HOST_BOUND = 0.5
 
 

@@ -1,4 +1,4 @@
-"""`busy`: the union of all GPU activity of one step, on every stream, from a cold L2."""
+"""Measure the `busy` window: the union of all GPU activity of one step, on every stream, from a cold L2."""
 
 import contextlib
 from collections.abc import Iterator, Sequence

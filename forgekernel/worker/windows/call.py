@@ -1,4 +1,4 @@
-"""`call`: one step from an idle device to its end, by the host's clock."""
+"""Measure the `call` window: one step from an idle device to its end, by the host's clock."""
 
 from collections.abc import Sequence
 from time import perf_counter_ns
@@ -8,7 +8,7 @@ from . import Keep, Step, T, waiting
 
 
 def _queued_ns(device: Device) -> int:
-    """0 on a GPU, which works on meanwhile."""
+    """Return how long this thread has waited for a core. It is 0 for a GPU step, since the GPU works meanwhile."""
     return waiting.of_thread_ns() if device.name == "cpu" else 0
 
 

@@ -1,4 +1,4 @@
-"""`graph`: the replay of a captured CUDA graph, from a cold L2. The caller proves that the replay does the work."""
+"""Measure the `graph` window: a CUDA graph's replay from a cold L2. The caller proves that it does the work."""
 
 import statistics
 import warnings
@@ -17,7 +17,7 @@ class CaptureFailed(Unmeasurable):
 
 
 def refuse_host_sync(step: Step[object]) -> None:
-    """Run `step` and raise if it waits for the GPU. This spares the process a capture that must fail."""
+    """Run `step` and raise if it waits for the GPU. This avoids attempting a capture that is sure to fail."""
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         torch.cuda.set_sync_debug_mode("warn")

@@ -1,4 +1,4 @@
-"""`pipelined` and `host`: one pair of events around a batch of steps, and the time that it took to enqueue them."""
+"""Measure the `pipelined` and `host` windows: a batch of steps between two events, and the time to enqueue it."""
 
 from collections.abc import Sequence
 from time import perf_counter_ns

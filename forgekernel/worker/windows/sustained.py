@@ -1,4 +1,4 @@
-"""`busy` under sustained load: steps back to back until the power cap has set the clocks."""
+"""Measure `busy` under sustained load, by running steps back to back until the power cap has set the clocks."""
 
 import collections
 import time
@@ -13,7 +13,7 @@ from .timeline import Activity
 
 _DURATION_S = 1.5
 _LEAST_STEPS = 4
-# Enough queued that the GPU never waits, and so few that the host's clock is the GPU's too.
+# How many steps to queue: enough that the GPU never waits, and few enough that the host keeps in step.
 _AHEAD = 4
 
 

@@ -31,11 +31,11 @@ class Load(NamedTuple):
 
 
 class RecordsLost(Unmeasurable):
-    """The trace is not whole."""
+    """CUPTI dropped records, so the trace is incomplete."""
 
 
 def is_marker(name: str) -> bool:
-    """An exclusive or of 16-bit integers, which no training kernel launches."""
+    """Whether this is forge's marker: an exclusive or of 16-bit integers, which no training kernel launches."""
     return "BitwiseXorFunctor" in name and ("<short" in name or "BitwiseXorFunctorIs" in name)
 
 
@@ -74,7 +74,7 @@ def longest_delay_ms(trace: Sequence[Activity], launches_ns: Sequence[int]) -> f
 
 
 def settled_load(trace: Sequence[Activity], count: int) -> Load:
-    """Of steps back to back, each between two markers. Only the later half counts: the clocks fall in the first."""
+    """Measure back-to-back steps, each between two markers. Only the later half counts, as clocks fall in the first."""
     starts = [mark.start_ns for mark in _marks(trace, 2 * count)][count // 2 * 2 :]
     later = [activity for activity in trace if starts[0] <= activity.start_ns < starts[-1]]
     own = [each for each in later if not is_marker(each.name) and bisect_right(starts, each.start_ns) % 2]

@@ -1,4 +1,4 @@
-"""How long this process has been ready to run with no core free. It is 0 where Linux does not say."""
+"""Read how long this process has waited for a free CPU core. The answer is 0 where Linux does not report it."""
 
 from pathlib import Path
 
