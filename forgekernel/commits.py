@@ -1,4 +1,4 @@
-"""Other commits of a kernel's repository, in folders of forge's own. The user's tree, index and refs are left alone."""
+"""Check out other commits of a kernel's repository without touching the user's tree, index or refs."""
 
 import contextlib
 import os
@@ -31,7 +31,7 @@ class Commit(msgspec.Struct, frozen=True):
 
 
 class Repository:
-    """The one that holds `file`."""
+    """The git repository that contains `file`."""
 
     def __init__(self, file: Path) -> None:
         self.root = file.parent
@@ -76,16 +76,16 @@ class Repository:
         return not self._git("rev-list", "-1", older.sha, "--not", newer.sha, "--")
 
     def suspects(self, bad: Commit, good: Sequence[Commit]) -> list[str]:
-        """The commits that lead to `bad` and to none of `good`, those that best halve the rest first."""
+        """List the ancestors of `bad` that are not ancestors of any `good` commit, the best bisection point first."""
         lines = self._git("rev-list", "--bisect-all", bad.sha, "--not", *(each.sha for each in good), "--")
         return [line.split()[0] for line in lines.splitlines()]
 
     @contextlib.contextmanager
     def checked_out(self, commit: Commit, workspace: Workspace, side: str) -> Iterator[Path]:
-        """The file's path in a copy of that commit, which lasts as long as the context. Each side has its own."""
+        """Yield the file's path in a temporary copy of the commit. Each side of a gate gets its own copy."""
         self.require_file(commit)
         top, command = workspace.state_folder(CHECKOUTS), invocation.current()
-        # Only a killed command leaves one, which its job needs for as long as that can be collected.
+        # Only a killed command leaves a checkout behind. Its job needs it for as long as the job can be collected.
         for left in top.iterdir():
             with contextlib.suppress(OSError):
                 if left.stat().st_mtime < time.time() - KEEP_JOBS_DAYS * 86400:

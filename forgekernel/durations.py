@@ -1,4 +1,4 @@
-"""How long this workspace's jobs took, start-up included, and from that how long another will."""
+"""Record how long the workspace's jobs took, start-up included, and estimate how long another will take."""
 
 import contextlib
 import hashlib
@@ -42,18 +42,18 @@ class Estimate(NamedTuple):
 
 
 def script_kind(command: str) -> str:
-    """The command itself may hold a secret."""
+    """Identify a bench command by its digest, because the command itself may hold a secret."""
     return "script " + hashlib.sha256(command.encode()).hexdigest()[:12]
 
 
 def record(workspace: Workspace, work: Work, seconds: float) -> None:
-    """An estimate is never worth a job's result, so a failure to write is passed over."""
+    """Append a duration. A failure to write is ignored, so that it cannot cost the job's result."""
     with contextlib.suppress(OSError, UsageError), (workspace.state_folder() / _FILE).open("ab") as file:
         file.write(msgspec.json.encode(Duration(work, round(seconds, 2))) + b"\n")
 
 
 def read(workspace: Workspace) -> list[Duration]:
-    """The newest ones, oldest first. A line that was cut short is passed over."""
+    """Return the most recent durations, oldest first. A truncated line is skipped."""
     lines, durations = [], []
     with contextlib.suppress(OSError), (workspace.root / STATE / _FILE).open("rb") as file:
         file.seek(max(0, file.seek(0, 2) - _READ_BYTES))
@@ -65,11 +65,11 @@ def read(workspace: Workspace) -> list[Duration]:
 
 
 def estimate(durations: Sequence[Duration], work: Work) -> Estimate | None:
-    """From the last runs of the same work; failing that, from those of other workloads."""
+    """Estimate from the last runs of the same work or, if there are none, from runs on other workloads."""
     alike = [each for each in durations if msgspec.structs.replace(each.work, workloads=work.workloads) == work]
     if same := [each.seconds for each in alike if set(each.work.workloads) == set(work.workloads)][-_RECENT:]:
         return Estimate(min(same), statistics.median(same), max(same))
-    # Such a run lies between being all start-up, and none.
+    # A run's time may be all start-up, or all proportional to its number of workloads. These cases are the bounds.
     bounds = [
         seconds
         for each in alike[-_RECENT:]

@@ -1,4 +1,4 @@
-"""The failures that forge reports to its user. Each message names the cause and the remedy."""
+"""Define the errors that forge reports to its user. Each message names the cause and the remedy."""
 
 # The exit status after Ctrl-C, as a shell gives it.
 INTERRUPTED = 130
@@ -8,7 +8,7 @@ class ForgeError(Exception):
     """A failure that the command line prints without a traceback, leaving with `exit_code`."""
 
     exit_code = 1
-    # What the command had come to, for its JSON.
+    # The command's partial result, for its JSON output.
     so_far: object = None
 
 
@@ -50,5 +50,5 @@ class JobFailed(NoMeasurementError):
 
     @property
     def ends_command(self) -> bool:
-        """Whether starting another job would go against the user, or could not work."""
+        """Whether to start no more jobs, because the user cancelled this one or its host is unreachable."""
         return self.kind in ("cancelled", "unreachable")

@@ -1,4 +1,4 @@
-"""The command line that this process serves. Its jobs record it, so that `forge jobs collect` can take it up again."""
+"""Remember the command line that this process runs. Its jobs record it, so that `forge jobs collect` can resume it."""
 
 import os
 from dataclasses import dataclass, field
@@ -17,9 +17,9 @@ class Invocation:
     arguments: list[str]
     folder: str = field(default_factory=_current_folder)
     id: str = field(default_factory=lambda: os.urandom(6).hex())
-    # When it is taken up again: the jobs that it had started, oldest first, as fingerprints by id.
+    # For a resumed command: the fingerprint of each job that it had started, by job id, oldest first.
     earlier: dict[str, str] = field(default_factory=dict)
-    # And the workspace's commit when the last of them was sent.
+    # For a resumed command: the workspace's commit when the last of those jobs was sent.
     commit: str | None = None
     claimed: set[str] = field(default_factory=set)
 
@@ -33,7 +33,7 @@ def begin(invocation: Invocation) -> None:
 
 
 def current() -> Invocation | None:
-    """None under the Python API."""
+    """Return the running command, or None under the Python API."""
     return _current
 
 

@@ -90,9 +90,9 @@ def test_the_roles_stand_side_by_side_and_architecture_is_the_target(workspace):
 @pytest.mark.parametrize(
     ("output", "says"),
     [
-        ({"ms": 1}, "host-bound check was not made"),
-        ({"ms": 1, "device_ms": 0.9, "host_ms": 0.8}, "cannot anchor a gate"),
-        ({"ms": 1, "device_ms": 0.9, "host_ms": 0.8, "cuda_graph_ms": 0.3}, "host-free cuda_graph reading, 0.3 ms"),
+        ({"ms": 1}, "could not check whether this time is limited by the CPU"),
+        ({"ms": 1, "device_ms": 0.9, "host_ms": 0.8}, "A gate needs a time that excludes launch overhead"),
+        ({"ms": 1, "device_ms": 0.9, "host_ms": 0.8, "cuda_graph_ms": 0.3}, "cuda_graph time instead, 0.3 ms"),
         ({"ms": 1, "tflops": 1500, "hardware": "NVIDIA H100"}, "above the dense bf16 peak"),
     ],
 )

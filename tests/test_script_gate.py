@@ -58,9 +58,9 @@ def test_a_host_bound_baseline_is_anchored_on_its_graph(workspace):
     ("reference", "candidate", "says"),
     [
         ({"ms": 2, "cuda_graph_ms": 1}, {"ms": 1, "device_ms": 0.5}, "window is cuda_graph"),
-        (HOST_BOUND, {"ms": 0.5, "device_ms": 0.4}, "baseline cannot anchor"),
-        (HOST_BOUND | {"device_basis": "pipelined"}, {"ms": 0.5, "device_ms": 0.4}, "baseline cannot anchor"),
-        ({"ms": 2, "device_ms": 1.9}, HOST_BOUND, "candidate cannot anchor"),
+        (HOST_BOUND, {"ms": 0.5, "device_ms": 0.4}, "baseline has no usable GPU time"),
+        (HOST_BOUND | {"device_basis": "pipelined"}, {"ms": 0.5, "device_ms": 0.4}, "baseline has no usable GPU time"),
+        ({"ms": 2, "device_ms": 1.9}, HOST_BOUND, "candidate has no usable GPU time"),
         (geomean(a=1, b=4), geomean(a=1, c=4), "workloads are a, c and the baseline's a, b"),
         (geomean(a=1, b=4), {"ms": 1}, "workloads are unnamed"),
         ({"ms": 2, "hardware": "H100"}, {"ms": 1, "hardware": "H200"}, "hardware is H200"),

@@ -147,7 +147,7 @@ def test_a_dry_run_lists_every_card_and_writes_nothing(workspace, card):
         ("swiglu --out c.zip --ref toch", 2, "torch"),
         ("swiglu --out c.zip --workload n8k", 2, "needs a CUDA GPU"),
         ("swiglu --out nowhere/c.zip", 2, "no folder"),
-        ("swiglu --out operators/swiglu/op.py", 2, "is no cache"),
+        ("swiglu --out operators/swiglu/op.py", 2, "is not a warmup cache"),
         ("demo --out c.zip", 2, "no card.toml"),
         ("--load c.zip", 2, "There is no file"),
         ("--load c.zip --arch 9.0", 2, "no meaning with --load"),

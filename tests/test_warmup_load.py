@@ -58,7 +58,7 @@ def test_a_load_points_triton_at_the_new_folder(workspace):
 
 def test_a_dry_run_checks_and_writes_nothing(workspace):
     make(workspace / "c.zip")
-    assert "is sound" in forge(workspace, "warmup", "--load", "c.zip", "--into", "to", "--dry-run", expect=0).out
+    assert "is intact" in forge(workspace, "warmup", "--load", "c.zip", "--into", "to", "--dry-run", expect=0).out
     assert not (workspace / "to").exists()
 
 

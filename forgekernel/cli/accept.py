@@ -1,4 +1,4 @@
-"""`forge <op> accept`."""
+"""Define `forge <op> accept`, which marks a slowdown as intended."""
 
 import click
 
@@ -7,14 +7,14 @@ from forgekernel.cli.shared import json_option, print_json
 
 @click.command("accept")
 @click.argument("file", required=False)
-@click.option("--reason", required=True, metavar="TEXT", help="Why the slowdown is intended. History keeps it.")
+@click.option("--reason", required=True, metavar="TEXT", help="Why the slowdown is intended. Saved in history.")
 @click.option("--workload", "workloads", multiple=True, metavar="NAME", help="Only this workload; may be repeated.")
 @json_option
 @click.pass_obj
 def accept(op: str, file: str | None, reason: str, workloads: tuple[str, ...], as_json: bool) -> int:
     """Accept a slowdown that the nightly has found.
 
-    Later nights hold FILE to its present speed. FILE may be left out if only one kernel is slower.
+    Later nights compare FILE with its present speed. FILE may be left out if only one kernel is slower.
     """
     from forgekernel.report.terminal import console, say
     from forgekernel.workflows.history.edits import accept_slowdown

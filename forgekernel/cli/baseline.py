@@ -1,4 +1,4 @@
-"""`forge <op> baseline`."""
+"""Define `forge <op> baseline`, which measures, imports or shows a baseline."""
 
 import importlib
 import threading
@@ -20,20 +20,23 @@ _OF_A_COMMAND = ("ncu_cmd", "select", "unit")
 
 @click.command()
 @click.option("--ref", "references", multiple=True, metavar="NAME", help="Only this reference; may be repeated.")
-@click.option("--repeat", type=int, default=BASELINE_RUNS, help="Runs, each a job of its own. The fastest is kept.")
+@click.option("--repeat", type=int, default=BASELINE_RUNS, help="How many runs to make. The fastest is kept.")
 @click.option(
     "--role",
     type=click.Choice(["library", "architecture"]),
-    help="What users run today, or the best known kernel for the chip.  [default: library]",
+    help="The kind of baseline: `library` is what users run today, and `architecture` is the best known kernel for "
+    "this GPU. Gates use an architecture baseline if there is one.  [default: library]",
 )
-@click.option("--force", is_flag=True, help="Add a record although there is one. The old one is kept.")
-@click.option("--no-ncu", is_flag=True, help="Take no Nsight Compute signature.")
+@click.option("--force", is_flag=True, help="Add a baseline even if one exists. The old one is kept.")
+@click.option("--no-ncu", is_flag=True, help="Do not profile with Nsight Compute.")
 @click.option("--show", is_flag=True, help="Show this machine's baseline, and measure nothing.")
-@click.option("--ref-cmd", metavar="CMD", help="Archive what this shell command prints, run in the workspace.")
+@click.option(
+    "--ref-cmd", metavar="CMD", help="Run this shell command in the workspace, and archive the time it prints."
+)
 @click.option("--ncu-cmd", metavar="CMD", help="A shell command that prints ncu's CSV for --ref-cmd.")
 @click.option("--from-json", metavar="FILE", help="Archive a reading that was measured elsewhere.")
 @click.option("--ref-name", metavar="N", help="The name of the reference that a script or file measures.")
-@click.option("--job", metavar="ID", help="The job that a script's or file's reading is to be credited to.")
+@click.option("--job", metavar="ID", help="With --ref-cmd or --from-json: a job id to record as the time's source.")
 @script_options
 @job_options
 @click.pass_obj
@@ -77,7 +80,7 @@ def _show(op: str, flags: dict[str, Any]) -> int:
     from forgekernel.workflows.common.lookup import in_force
 
     if not flags["as_json"]:
-        # It loads while another process describes the machine, which takes about as long.
+        # Import rich while another process probes the machine, which takes about as long.
         threading.Thread(target=importlib.import_module, args=["rich.console"]).start()
     entries = forgekernel.list_baselines(
         op, workloads=flags["workloads"], options=forgekernel.Options(backend=flags["backend"])

@@ -1,4 +1,4 @@
-"""`forge <op> history`."""
+"""Define `forge <op> history`, which shows or exports an operator's past results."""
 
 import gc
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""The options and the output that all commands have. Imports wait until a command runs, to keep `--help` quick."""
+"""Define the options and output that commands share. Imports wait until a command runs, to keep `--help` quick."""
 
 import contextlib
 from collections.abc import Callable, Iterator
@@ -17,7 +17,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object and nothing else.")
 timeout_option = click.option(
-    "--timeout", type=float, default=DEFAULT_TIMEOUT_S, metavar="SECONDS", help="The limit for each job."
+    "--timeout", type=float, default=DEFAULT_TIMEOUT_S, metavar="SECONDS", help="The time limit for each job."
 )
 
 
@@ -26,13 +26,13 @@ def job_options(command: F) -> F:
         json_option,
         click.option("--dry-run", is_flag=True, help="Say what would run, and run nothing."),
         timeout_option,
-        click.option("--backend", default="local", metavar="NAME", help="A backend of forge.toml."),
+        click.option("--backend", default="local", metavar="NAME", help="Where to run: a backend named in forge.toml."),
         click.option(
             "--workload",
             "workloads",
             multiple=True,
             metavar="NAME",
-            help="Only this workload; may be repeated.  [default: the GPU's, or without one the CPU's]",
+            help="Only this workload; may be repeated.  [default: the GPU workloads, or with no GPU the CPU ones]",
         ),
     ):
         command = option(command)
@@ -42,16 +42,16 @@ def job_options(command: F) -> F:
 def script_options(command: F) -> F:
     for option in (
         click.option("--unit", metavar="U", help="The unit of a time that a script prints without one: s, ms, us, ns."),
-        click.option("--select", metavar="PATH", help="Which of a script's several readings to take."),
+        click.option("--select", metavar="PATH", help="Which time to use if a script prints several."),
         click.option("--hardware", metavar="H", help="The hardware that a script measures.  [default: this machine's]"),
-        click.option("--shape", metavar="S", help="A label for what a script measures."),
+        click.option("--shape", metavar="S", help="A label for the problem size that a script measures."),
     ):
         command = option(command)
     return command
 
 
 def forbid(mode: str, *names: str) -> None:
-    """A flag that would have no effect is an error, so that nobody believes it had one."""
+    """Reject flags that have no effect in this mode, so that nobody believes they had one."""
     context = click.get_current_context()
     for parameter in context.command.params:
         if (

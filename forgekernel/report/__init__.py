@@ -1,1 +1,1 @@
-"""Records, rendered for people."""
+"""Render results for people: in the terminal, and as HTML, Markdown, CSV and JUnit files."""

@@ -1,4 +1,4 @@
-"""A watch in the terminal: a live table, or in a pipe a line for each verdict."""
+"""Show the attempts of `watch`: as a live table in a terminal, or as one line for each verdict in a pipe."""
 
 import contextlib
 from collections.abc import Iterator
@@ -12,7 +12,7 @@ from forgekernel.attempts.records import Attempt, Watch
 from forgekernel.report.terminal import console, number, print_notes, printable, say, table_of
 
 _HEADERS = ("#", "source", "verdict", "gate", "speed-up", "interval", "ms", "wait s", "compile s", "")
-# In a narrow terminal.
+# The columns to drop in a narrow terminal, in order.
 _FIRST_TO_GO = ("source", "compile s", "wait s", "ms", "interval")
 _MOST_ROWS = 12
 _IN_A_SENTENCE = {"passes": "passes the gate", "fails": "fails the gate", "undecided": "too close to the limit to tell"}
@@ -87,7 +87,7 @@ class Display:
             say(self._out, result.traceback.rstrip(), "dim")
         for reason in result.reasons:
             say(self._out, f"  {reason}")
-        # Notes come again with other figures in them, and would bury the verdicts.
+        # The same notes recur with different figures and would bury the verdicts, so each is printed once.
         fresh = {"".join(filter(str.isalpha, note)): note for note in result.notes}
         print_notes(self._out, (note for kind, note in fresh.items() if kind not in self._noted))
         self._noted |= fresh.keys()

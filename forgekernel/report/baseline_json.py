@@ -1,4 +1,4 @@
-"""What `baseline --json` prints: the target's record, with the archive's other records in brief."""
+"""Build the output of `baseline --json`: the target's record, and a summary of the archive's other records."""
 
 from typing import Any
 

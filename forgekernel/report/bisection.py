@@ -1,4 +1,4 @@
-"""The outcome of `bisect` in the terminal."""
+"""Print the outcome of `bisect` in the terminal."""
 
 from forgekernel.commits import Commit
 from forgekernel.report.terminal import console, print_table, say
@@ -26,7 +26,7 @@ def print_bisection(found: Bisection) -> None:
     ]
     print_table(out, ["commit", "subject", "finding", "speed-up over GOOD"], rows, labels=3)
     if found.threshold:
-        say(out, f"A commit is bad under {found.threshold:.3f}×.", "dim")
+        say(out, f"A commit counts as bad if its speed-up is below {found.threshold:.3f}×.", "dim")
     for step in found.steps:
         if step.finding == "skipped":
             say(out, f"{step.commit.short} was skipped: {step.reason}", "yellow")

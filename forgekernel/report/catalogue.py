@@ -1,4 +1,4 @@
-"""The operators of a workspace, and a new one."""
+"""Print the output of `forge list` and `forge new`."""
 
 from forgekernel.report.terminal import console, say
 from forgekernel.workflows.catalogue import Catalogue, ListedOperator

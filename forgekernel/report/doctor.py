@@ -1,4 +1,4 @@
-"""A diagnosis on one screen, the plan of `--fix`, and what came of it."""
+"""Print a diagnosis, the install plan of `doctor --fix`, and the outcome of each install."""
 
 from collections.abc import Sequence
 
@@ -54,7 +54,7 @@ def print_diagnosis(diagnosis: Diagnosis) -> None:
     elif diagnosis.plan:
         say(out, f"--fix can install: {', '.join(fix.name for fix in diagnosis.plan)}.", "bold")
     else:
-        say(out, "What is wrong above is nothing that --fix can install.", "bold")
+        say(out, "--fix has nothing to install for the problems above. Fix them by hand.", "bold")
 
 
 def _gpu(machine: Machine) -> str:
@@ -106,9 +106,9 @@ def _print_fixes(out: Console, mends: Sequence[Fix]) -> None:
 
 
 def print_plan(diagnosis: Diagnosis) -> None:
-    """On standard error, with the question that follows it."""
+    """Print to standard error, where the confirmation prompt follows."""
     out, machine = console(stderr=True), diagnosis.machine
-    say(out, f"The plan, on {machine.host}. It leaves torch as it is, and makes baselines of what it changes stale.")
+    say(out, f"The plan, on {machine.host}. torch is not changed. Baselines that use a changed library become stale.")
     for fix in diagnosis.plan:
         say(out, f"  {fix.command}", "bold")
         if fix.note:
@@ -116,11 +116,13 @@ def print_plan(diagnosis: Diagnosis) -> None:
 
 
 def print_repair(repair: Repair) -> None:
-    """On standard error, so that it is seen even if the diagnosis that follows fails."""
+    """Print to standard error, so that the outcome is seen even if the diagnosis that follows fails."""
     out = console(stderr=True)
     for install in repair.installs:
         say(out, f"{install.name} {_INSTALLS[install.status]}.", "green" if install.status == "installed" else "red")
         for line in install.log.splitlines()[-_LOG_LINES:] if install.status != "installed" else ():
             say(out, f"    {line}")
     if repair.torch_changed:
-        say(out, "torch's files changed during the last install, so no more was run. Reinstall your torch.", "red")
+        say(
+            out, "torch's files changed during the last install, so the rest were skipped. Reinstall your torch.", "red"
+        )

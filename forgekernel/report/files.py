@@ -1,4 +1,4 @@
-"""Write a report whole or not at all, and never over a file that is something else."""
+"""Write a report atomically, and refuse to overwrite a file that is not one of forge's reports."""
 
 import re
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""History in the terminal."""
+"""Print an operator's history in the terminal."""
 
 import itertools
 import statistics
@@ -16,7 +16,7 @@ from forgekernel.report.wording import change_text, interval_of, is_accepted, me
 _HEADERS = ["candidate", "workload", "regime", "trend", "newest", "result", "runs", "ms", "speed-up", "interval"]
 _BLOCKS = "▁▂▃▄▅▆▇█"
 _WIDTH = 20
-# A share of the value. With less, noise would fill the line as a step does.
+# A sparkline's smallest range, as a share of the value. With less, noise would look as large as a real step.
 _LEAST_SPAN = 0.05
 _MOST_CHANGES = 3
 _LINE = 2000
@@ -31,7 +31,7 @@ def print_written(path: Path, trends: Trends, op: str | None) -> None:
     out = console()
     if trends.series:
         _, word, subject, claim = overview(None, trends).headline
-        label = " (simulated)" * trends.simulated
+        label = " (simulated)" if trends.simulated else ""
         say(out, one_line(f"{word}{label}: {subject or ''} {claim}.", _LINE), "bold")
     else:
         _print_empty(out, op)
@@ -46,7 +46,7 @@ def print_history(op: str, trends: Trends) -> None:
 
     def heading(series: Series) -> str:
         key = series.key
-        facts = [key.source, key.phase, f"{window_of(key)} window", key.hardware, "simulated" * key.simulated]
+        facts = [key.source, key.phase, f"{window_of(key)} window", key.hardware, "simulated" if key.simulated else ""]
         return one_line(f"{op}: {', '.join(filter(None, facts))}", _LINE)
 
     groups: dict[str, list[Series]] = {}
@@ -64,8 +64,11 @@ def print_history(op: str, trends: Trends) -> None:
     for answer in view.answers if any(each.key.source == "nightly" for each in trends.series) else ():
         say(out, f"{answer.question} {answer.word}. {answer.detail}.", "bold")
         for finding in answer.findings:
-            say(out, f"  {'RED: ' * finding.red}{one_line(finding.sentence, _LINE)}", "red" if finding.red else None)
-    labels = [SIMULATED] * view.is_simulated + [CPU_TIMES] * view.has_cpu_times
+            prefix = "RED: " if finding.red else ""
+            say(out, f"  {prefix}{one_line(finding.sentence, _LINE)}", "red" if finding.red else None)
+    labels = [SIMULATED] if view.is_simulated else []
+    if view.has_cpu_times:
+        labels.append(CPU_TIMES)
     print_notes(out, labels + [one_line(each, _LINE) for each in trends.notes])
 
 
@@ -82,7 +85,7 @@ def _row(series: Series) -> list[str]:
 
 
 def sparkline(series: Series) -> str:
-    """Each block is the median of some runs, and the last is the newest run alone. `×` has no figure."""
+    """Draw the trend. Each block is the median of some runs, the last is the newest run, and `×` means no figure."""
     measure = measure_of(series)
     *earlier, newest = {each.run: getattr(each, measure) for each in series.points}.values()
     count = min(len(earlier), _WIDTH - 1)
@@ -99,8 +102,12 @@ def sparkline(series: Series) -> str:
 def _print_changes(out: Console, series: Series) -> None:
     lines = []
     for change in series.changes[-_MOST_CHANGES:]:
-        changed = listed(change.differences)
-        lines.append(f"{change_text(change)}.{' Accepted.' * bool(change.accepted)}{changed and f' Then: {changed}.'}")
+        line = f"{change_text(change)}."
+        if change.accepted:
+            line += " Accepted."
+        if changed := listed(change.differences):
+            line += f" Then: {changed}."
+        lines.append(line)
     if (hidden := len(series.changes) - _MOST_CHANGES) > 0:
         lines.insert(0, f"{counted(hidden, 'earlier change')}: see --json or --csv.")
     lines += [f"Accepted on {each.created[:10]}: {each.reason}" for each in series.acceptances]

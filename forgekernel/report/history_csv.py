@@ -1,4 +1,4 @@
-"""History as CSV: a row for each result. An unknown figure is an empty cell."""
+"""Export history as CSV, with a row for each result. An unknown figure is an empty cell."""
 
 import functools
 import operator

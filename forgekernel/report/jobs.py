@@ -1,4 +1,4 @@
-"""Jobs in the terminal."""
+"""Print the table of jobs in the terminal."""
 
 import shlex
 from collections.abc import Sequence
@@ -34,7 +34,7 @@ def print_jobs(jobs: Sequence[JobStatus], hidden: int = 0) -> None:
         say(out, str(trouble), "yellow")
     for each in jobs:
         if each.command and not (each.collected or each.attended or each.state == "cancelled"):
-            say(out, f"{each.id} has no client. `forge jobs collect {each.id}` gives its result.", "yellow")
+            say(out, f"No command is waiting for {each.id}. `forge jobs collect {each.id}` gives its result.", "yellow")
     if hidden:
         say(out, f"--all shows {hidden} earlier job(s) too.", "dim")
 

@@ -1,4 +1,4 @@
-"""junit.xml: a test for each gate. A failure is a regression, and an error is trouble with the infrastructure."""
+"""Render junit.xml, with a test for each gate. A failure is a regression, and an error is an infrastructure fault."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -15,7 +15,7 @@ _LOG_CHARACTERS = 20_000
 _OUTCOMES = {
     "red": ("failure", "regression"),
     "error": ("error", "infrastructure"),
-    # As a skip, it would let a run that was cut short pass for a green one.
+    # Reporting this as skipped would make an interrupted run look green.
     "pending": ("error", "unfinished"),
     "inconclusive": ("skipped", "inconclusive"),
     "skipped": ("skipped", "skipped"),
@@ -33,7 +33,7 @@ def junit(night: Night) -> str:
         name = f"{gate.candidate} on {gate.backend}"
         seen[gate.op, name] += 1
         _add_gate(suites[gate.op], gate, name if seen[gate.op, name] == 1 else f"{name} ({seen[gate.op, name]})", night)
-    _add_run(root, night, [SIMULATED] * simulated)
+    _add_run(root, night, [SIMULATED] if simulated else [])
     for element in (*root, root):
         counts = {"tests": "testcase", "failures": "failure", "errors": "error", "skipped": "skipped"}
         element.attrib |= {name: str(len(element.findall(f".//{tag}"))) for name, tag in counts.items()}
@@ -74,7 +74,7 @@ def _add_gate(suite: Element, gate: GateRun, name: str, night: Night) -> None:
 
 
 def _add_run(root: Element, night: Night, labels: Sequence[str]) -> None:
-    """What belongs to no gate. It fails only if the gates alone would hide how the run ended."""
+    """Add a test for the run as a whole. It fails only if the gates' tests would hide how the run ended."""
     status = {"red": "red", "error": "error", "green": None}.get(night.status, "pending")
     is_hidden = status is not None and root.find(f".//{_OUTCOMES[status][0]}") is None
     remarks = [f"{QUESTIONS[each.kind]} {each.sentence}" for each in night.findings if not each.red] + night.notes

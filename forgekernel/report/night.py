@@ -1,4 +1,4 @@
-"""A night in the terminal."""
+"""Print the results or the plan of a nightly run in the terminal."""
 
 from forgekernel.history.records import Point
 from forgekernel.nightly.records import GateRun, Night
@@ -14,7 +14,7 @@ def _name(gate: GateRun) -> str:
 
 
 def _status(gate: GateRun, point: Point) -> str:
-    """A red gate's other series have passed only if their newest job says so, and the kernel is not wrong."""
+    """Return a series' status. In a red gate, it passed only if its newest job did and the kernel is not wrong."""
     if point.red:
         return point.red.replace("_", " ")
     if gate.status != "red" or any(each.red == "wrong" for each in gate.points):

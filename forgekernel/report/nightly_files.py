@@ -1,4 +1,4 @@
-"""The files that a night leaves for people and for CI."""
+"""Write the nightly's reports: junit.xml, summary.md and report.html."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -14,13 +14,13 @@ _MARKS = {JUNIT: junit.MARK, SUMMARY: summary.MARK, PAGE: page.MARK}
 
 
 def ensure_reports_replaceable(folder: Path) -> None:
-    """Called before measuring, so that a night does not end on a file that is in the way."""
+    """Check before measuring, so that a night does not fail at its end because another file is in the way."""
     for name, mark in _MARKS.items():
         ensure_replaceable(folder / name, mark)
 
 
 def write_reports(night: Night, trends: Trends, folder: Path) -> None:
-    """The night may be partial or empty. A file that cannot be written does not keep the others from it."""
+    """Write every report, even for a partial or empty night. If one cannot be written, the others still are."""
     renderers: dict[str, Callable[[], str]] = {
         JUNIT: lambda: junit.junit(night),
         SUMMARY: lambda: summary.summary(night, trends),

@@ -1,4 +1,4 @@
-"""What every report opens with: the headline, and the answers to the three questions."""
+"""Work out the headline of every report, and whether a kernel, a reference or a machine has changed speed."""
 
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
@@ -24,7 +24,7 @@ CPU_TIMES = "Times marked CPU are CPU times, and say nothing of a GPU."
 class Headline(NamedTuple):
     tone: Tone
     word: str
-    # A user's name, which stands before the claim.
+    # The name of the user's kernel, which is printed before the claim.
     subject: str | None
     claim: str
 
@@ -45,7 +45,7 @@ class Overview(NamedTuple):
     latest: list[Point]
     # Gates that gave no verdict.
     unsettled: list[GateRun]
-    # Red gates of which no finding speaks.
+    # Red gates that no finding explains.
     unexplained: list[GateRun]
     is_simulated: bool
     has_cpu_times: bool
@@ -117,15 +117,15 @@ def _history_headline(findings: Sequence[Finding], latest: Sequence[Point]) -> H
     if not latest:
         return Headline("plain", "Empty", None, "History has no results yet")
     if not (nights := [each.created[:10] for each in latest if each.key.source == "nightly"]):
-        return Headline("plain", "No nightly", None, "History has gates or baselines, and no night to judge")
+        return Headline("plain", "No nightly", None, "Run forge nightly to check for regressions")
     # A night that measured nothing leaves no record.
-    return Headline("good", "Green", None, f"No confirmed regression stood when last measured, on {max(nights)}")
+    return Headline("good", "Green", None, f"No confirmed regression when last measured, on {max(nights)}")
 
 
 def _answer(
     kind: Cause, findings: Sequence[Finding], night: Night | None, latest: Sequence[Point], trends: Trends
 ) -> Answer:
-    """`No` is said only of what was looked at."""
+    """Answer one of the three questions. The answer is `No` only if there were results to compare."""
     question = QUESTIONS[kind]
     own = [each for each in findings if each.kind == kind]
     if red := [each for each in own if each.red]:
@@ -141,7 +141,7 @@ def _answer(
         return Answer(kind, question, "warn", "Perhaps", f"{counted(_subjects(own), kind)}, not confirmed", own)
     timed = {each.key for each in latest if each.key.source == "nightly" and (each.candidate_ms or each.speedup)}
     if not timed:
-        return Answer(kind, question, "plain", "Not known", "No nightly result to judge")
+        return Answer(kind, question, "plain", "Not known", "No nightly result to compare")
     if kind == "kernel" and not (timed := {each for each in timed if not each.is_reference}):
         return Answer(kind, question, "plain", "Not known", "Only references were measured")
     series = [each for each in trends.series if each.key in timed]

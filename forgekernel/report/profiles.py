@@ -1,4 +1,4 @@
-"""Signatures side by side in the terminal."""
+"""Print the profiles of the candidate and the reference side by side in the terminal."""
 
 from forgekernel.ncu import Kernel, readable_name, step
 from forgekernel.report.terminal import console, number, print_notes, print_table, say

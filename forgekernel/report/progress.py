@@ -1,11 +1,11 @@
-"""What a long job is doing, on standard error."""
+"""Show a long job's progress on standard error."""
 
 import contextlib
 import sys
 import time
 from collections.abc import Callable, Iterator
 
-# In a log, a line this often shows that the job lives without burying the result.
+# In a log, one line this often shows that the job is alive without burying the result.
 _LOG_INTERVAL_S = 10.0
 
 

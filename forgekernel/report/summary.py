@@ -1,4 +1,4 @@
-"""summary.md, for a pull request or a step summary. Every list is cut, so that it stays short at any size."""
+"""Render summary.md for a pull request or a CI step summary. Long lists are truncated, so that it stays short."""
 
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -26,7 +26,10 @@ def summary(night: Night, trends: Trends) -> str:
     facts += [f"commit {code_span(night.commit[:12], _NAME)}"] if night.commit else []
     facts += [f"gates: {', '.join(f'{count:,} {status}' for status, count in counts.items()) or 'none'}"]
     blocks = [f"{MARK}\n## {word}: {f'{code_span(subject, _NAME)} ' if subject else ''}{text}", " · ".join(facts)]
-    blocks += [f"> **{SIMULATED}**"] * view.is_simulated + [f"> {CPU_TIMES}"] * view.has_cpu_times
+    if view.is_simulated:
+        blocks.append(f"> **{SIMULATED}**")
+    if view.has_cpu_times:
+        blocks.append(f"> {CPU_TIMES}")
     for answer in view.answers:
         blocks += [f"**{answer.question}** {answer.word}. {answer.detail}.", _list(answer.findings, _finding)]
     if view.unexplained:
@@ -41,7 +44,8 @@ def summary(night: Night, trends: Trends) -> str:
 
 def _list(items: Sequence[T], line: Callable[[T], str]) -> str:
     lines = [line(each) for each in items[:_MOST_ITEMS]]
-    lines += [f"and {len(items) - _MOST_ITEMS:,} more in `report.html`"] * (len(items) > _MOST_ITEMS)
+    if len(items) > _MOST_ITEMS:
+        lines.append(f"and {len(items) - _MOST_ITEMS:,} more in `report.html`")
     return "\n".join(f"- {each}" for each in lines)
 
 
@@ -60,7 +64,7 @@ def _finding(finding: Finding) -> str:
         for what, before, after in differences_of(finding.differences)
     ]
     if changed:
-        more = f" and {len(changed) - _MOST_DIFFERENCES} more" * (len(changed) > _MOST_DIFFERENCES)
+        more = f" and {len(changed) - _MOST_DIFFERENCES} more" if len(changed) > _MOST_DIFFERENCES else ""
         when = "since" if finding.shape == "drift" else "then"
         text += f". Changed {when}: {', '.join(changed[:_MOST_DIFFERENCES])}{more}"
     return f"{text}."
@@ -88,5 +92,5 @@ def _table(points: Sequence[Point]) -> str:
                 f"**{status_text(point)}**" if point.red else name(status_text(point)),
             ]
         )
-    more = f"\n\n{len(points) - _MOST_ROWS:,} more series are in `report.html`." * (len(points) > _MOST_ROWS)
+    more = f"\n\n{len(points) - _MOST_ROWS:,} more series are in `report.html`." if len(points) > _MOST_ROWS else ""
     return "\n".join(f"| {' | '.join(row)} |" for row in rows) + more

@@ -1,4 +1,4 @@
-"""What all terminal reports share."""
+"""Print the text, notes and tables that all terminal reports share."""
 
 import re
 from collections.abc import Iterable, Mapping, Sequence

@@ -1,4 +1,4 @@
-"""Keep users' names and logs as plain text in every format."""
+"""Escape users' names and logs, so that they stay plain text in every output format."""
 
 import re
 

@@ -1,4 +1,4 @@
-"""`forge warmup` on a terminal."""
+"""Print the results of `forge warmup` in the terminal."""
 
 import shlex
 
@@ -32,7 +32,7 @@ def print_warmup(warmup: Warmup) -> None:
 
 def print_loaded(loaded: LoadedCache) -> None:
     out = console()
-    done = f"Dry run: {loaded.file} is sound and fits; nothing was written."
+    done = f"Dry run: {loaded.file} is intact and matches this machine; nothing was written."
     say(out, done if loaded.dry_run else f"Loaded {loaded.file}.", "bold")
     say(out, _summary(loaded.made_on, loaded.contents))
     print_notes(out, loaded.notes)

@@ -1,4 +1,4 @@
-"""The words for history's records, so that every format says the same."""
+"""Put history's records into words, so that every report format says the same."""
 
 import datetime
 from typing import Literal
@@ -20,7 +20,7 @@ def window_of(key: SeriesKey) -> str:
 
 
 def measure_of(series: Series) -> Measure:
-    """What its trend shows. A reference's speed-up over itself would hide its moves."""
+    """Choose what a series' trend plots. A reference plots its time, since its speed-up over itself shows nothing."""
     return "candidate_ms" if series.key.is_reference or series.key.source == "baseline" else "speedup"
 
 
@@ -33,7 +33,7 @@ def moment(created: str) -> str:
 
 
 def claim(finding: Finding, *, up_to: bool = False) -> str:
-    """What follows the finding's subject. It holds no user's text."""
+    """Return the phrase that follows the finding's subject. It contains no text from the user."""
     if finding.problem == "wrong":
         return "is wrong"
     if finding.problem == "below_threshold":
@@ -56,7 +56,7 @@ def change_text(change: Change) -> str:
 
 
 def is_red(point: Point) -> bool:
-    """A reference that got slower has moved, which is no failure."""
+    """Whether the point is a failure. A reference that got slower is reported, but is not a failure."""
     return point.red is not None and not (point.key.is_reference and point.red == "slower")
 
 
@@ -67,15 +67,16 @@ def is_accepted(series: Series) -> bool:
 
 
 def what_of(finding: Finding) -> str:
-    """Its sentence, less what changed then."""
+    """Return the finding's sentence without the list of settings that changed."""
     return finding.sentence.replace(f" {what_changed(finding.differences)}", "")
 
 
 def status_text(point: Point) -> str:
     if point.red:
-        return f"{'red: ' * is_red(point)}{_RED[point.red]}"
+        return f"red: {_RED[point.red]}" if is_red(point) else _RED[point.red]
     falls_short = point.passed is False and point.verdict in ("faster", "same", "slower")
-    return f"{point.verdict or 'no verdict'}{', not passed' * falls_short}"
+    verdict = point.verdict or "no verdict"
+    return f"{verdict}, not passed" if falls_short else verdict
 
 
 def interval_of(point: Point) -> str:

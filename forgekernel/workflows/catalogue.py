@@ -1,4 +1,4 @@
-"""What a workspace can measure. Nothing here starts a job."""
+"""List a workspace's operators with their workloads, references and baselines. Nothing here starts a job."""
 
 from pathlib import Path
 from typing import Literal
@@ -26,7 +26,7 @@ class ListedOperator(msgspec.Struct, frozen=True):
     description: str
     workloads: list[Workload]
     references: list[str]
-    # Of any machine. Null if the archive cannot be read.
+    # Whether there is a baseline from any machine. Null if the archive cannot be read.
     has_baseline: bool | None
     baselines: list[ListedBaseline]
     errors: list[str]

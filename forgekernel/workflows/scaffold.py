@@ -1,4 +1,4 @@
-"""Start an operator from the card template."""
+"""Create a new operator from the card template."""
 
 import os
 import re

@@ -1,4 +1,4 @@
-"""The commands that belong to no one operator. Each module is named for its command, and calls it `command`."""
+"""Find the commands that take no operator. Each module is named for its command and exports it as `command`."""
 
 import importlib
 import pkgutil

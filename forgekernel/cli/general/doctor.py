@@ -1,4 +1,4 @@
-"""`forge doctor`."""
+"""Define `forge doctor`, which diagnoses a host's environment and installs missing libraries."""
 
 import sys
 from typing import TYPE_CHECKING, Any
@@ -14,21 +14,25 @@ if TYPE_CHECKING:
 
 @click.command("doctor")
 @click.argument("ops", nargs=-1, metavar="[OP]...")
-@click.option("--fix", is_flag=True, help="Show a plan of installs, ask, and carry it out.")
+@click.option("--fix", is_flag=True, help="Show what would be installed, ask, and install it.")
 @click.option("--yes", is_flag=True, help="With --fix: do not ask.")
 @click.option("--dry-run", is_flag=True, help="With --fix: show the plan, and install nothing.")
-@click.option("--backend", default="local", metavar="NAME", help="A backend of forge.toml.")
+@click.option("--backend", default="local", metavar="NAME", help="The machine to check: a backend named in forge.toml.")
 @click.option(
-    "--timeout", type=float, default=REFERENCE_LIMIT_S, metavar="SECONDS", help="The limit for trying each reference."
+    "--timeout",
+    type=float,
+    default=REFERENCE_LIMIT_S,
+    metavar="SECONDS",
+    help="The time limit for trying each reference.",
 )
 @click.option(
-    "--install-timeout", type=float, default=INSTALL_LIMIT_S, metavar="SECONDS", help="The limit for each install."
+    "--install-timeout", type=float, default=INSTALL_LIMIT_S, metavar="SECONDS", help="The time limit for each install."
 )
 @json_option
 def command(ops: tuple[str, ...], **flags: Any) -> int:
-    """Say which references run here, and what fixes the rest.
+    """Check which references run here, and how to fix the rest.
 
-    With no OP, every operator. Exit status 1 means that something needs fixing.
+    With no OP, it checks every operator. Exit status 1 means that something needs fixing.
     """
     import msgspec
 

@@ -1,4 +1,4 @@
-"""`forge jobs`."""
+"""Define `forge jobs`, which lists, follows, cancels, collects and prunes jobs."""
 
 import click
 
@@ -7,7 +7,9 @@ from forgekernel.errors import INTERRUPTED, JobFailed
 from forgekernel.util.limits import KEEP_JOBS_DAYS
 
 _RECENT = 10
-_all = click.option("--all", "everything", is_flag=True, help=f"Not only the open jobs and the last {_RECENT}.")
+_all = click.option(
+    "--all", "everything", is_flag=True, help=f"List every job, not only uncollected ones and the last {_RECENT}."
+)
 _backend = click.option("--backend", metavar="NAME", help="Only this backend's jobs.")
 
 
@@ -19,7 +21,7 @@ _backend = click.option("--backend", metavar="NAME", help="Only this backend's j
 def command(context: click.Context, /, **flags: object) -> int | None:
     """List, follow, cancel and collect jobs.
 
-    Alone, it lists them. JOB is an id, or enough of its start or its end.
+    With no subcommand, it lists them. JOB is a job's id, or a unique prefix or suffix of it.
     """
     if context.invoked_subcommand is None:
         return int(context.invoke(list_, **flags))
@@ -90,7 +92,7 @@ def cancel(jobs: tuple[str, ...], as_json: bool) -> int:
 @json_option
 @click.pass_context
 def collect(context: click.Context, /, job: str, as_json: bool) -> int:
-    """Resume a command that was cut off, and give its output and its exit status.
+    """Resume an interrupted command, and give its output and its exit status.
 
     The jobs that it had sent are waited for and not run again. Those that it had yet to send are run now.
     """
@@ -105,7 +107,7 @@ def collect(context: click.Context, /, job: str, as_json: bool) -> int:
 
 
 def _collect_alone(job: str, as_json: bool) -> int:
-    """The program that would have made a verdict of a job from Python is gone, so its result is given as it is."""
+    """Print the raw result of a job sent from Python. The program that would have turned it into a verdict is gone."""
     import msgspec
 
     from forgekernel.report.progress import progress_display
@@ -130,7 +132,7 @@ def _collect_alone(job: str, as_json: bool) -> int:
 
 
 @command.command()
-@click.option("--days", type=float, default=KEEP_JOBS_DAYS, help="Remove ended jobs that are at least so old.")
+@click.option("--days", type=float, default=KEEP_JOBS_DAYS, help="Remove ended jobs at least this many days old.")
 @json_option
 def prune(days: float, as_json: bool) -> int:
     """Remove old jobs and their logs now. It also happens by itself, once a day."""

@@ -1,4 +1,4 @@
-"""`forge list`."""
+"""Define `forge list`, which lists the operators."""
 
 import click
 

@@ -1,4 +1,4 @@
-"""`forge new`."""
+"""Define `forge new`, which creates an operator from the template."""
 
 import click
 
@@ -9,7 +9,7 @@ from forgekernel.cli.shared import json_option, print_json
 @click.argument("op")
 @json_option
 def command(op: str, as_json: bool) -> int:
-    """Start operators/OP/ from a small card that runs as made."""
+    """Create operators/OP/ from a small working example."""
     from forgekernel.workflows.scaffold import new_operator
 
     made = new_operator(op)

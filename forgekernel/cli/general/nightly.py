@@ -1,4 +1,4 @@
-"""`forge nightly`."""
+"""Define `forge nightly`, which runs the listed gates and compares them with history."""
 
 import click
 
@@ -10,7 +10,7 @@ from forgekernel.errors import UsageError
 @click.argument("ops", nargs=-1, metavar="[OP]...")
 @click.option("--out", metavar="DIR", help="Write the night's files here, and resume an unfinished night from here.")
 @click.option("--merge-history", metavar="DIR", help="Add another history folder's records to this one. Runs nothing.")
-@click.option("--backend", default="local", metavar="NAME", help="For the gates that name none.")
+@click.option("--backend", default="local", metavar="NAME", help="The backend for gates that do not name one.")
 @timeout_option
 @click.option("--dry-run", is_flag=True, help="Say what would run, and run nothing.")
 @json_option
@@ -23,10 +23,11 @@ def command(
     dry_run: bool,
     as_json: bool,
 ) -> int:
-    """Run forge.toml's gates, and hold each to its history.
+    """Run forge.toml's gates and compare with earlier nights.
 
-    With no [[nightly.gates]], every card's references. With OP, only that operator's.
-    Exit status: 0 green, 1 a confirmed regression, 2 a mistake in the list, 4 something could not be measured.
+    If forge.toml has no [[nightly.gates]], it measures every operator's references. With OP, it runs only that
+    operator's gates.
+    Exit status: 0 green, 1 a confirmed regression, 2 a mistake in the list of gates, 4 something could not be measured.
     """
     if merge_history is not None:
         from forgekernel.workflows.history.edits import merge_history as merge

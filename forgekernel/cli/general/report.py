@@ -1,4 +1,4 @@
-"""`forge report`."""
+"""Define `forge report`, which writes the HTML report from history."""
 
 import gc
 import os
@@ -15,7 +15,7 @@ from forgekernel.cli.shared import json_option, print_json
 @click.option("--workload", "workloads", multiple=True, metavar="NAME", help="Only this workload; may be repeated.")
 @json_option
 def command(out: str, op: str | None, workloads: tuple[str, ...], as_json: bool) -> int:
-    """Make the nightly's page from history alone.
+    """Write the HTML report from history, measuring nothing.
 
     It exits 0 whatever the page shows.
     """

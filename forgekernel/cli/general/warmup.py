@@ -1,4 +1,4 @@
-"""`forge warmup`."""
+"""Define `forge warmup`, which builds or loads a cache of compiled kernels."""
 
 import click
 
@@ -11,7 +11,7 @@ from forgekernel.errors import UsageError
 @click.option("--out", metavar="FILE", help="Compile and autotune the references, and write the cache here.")
 @click.option("--arch", metavar="X.Y", help="Refuse unless the GPU has this compute capability.  [default: the GPU's]")
 @click.option("--ref", "references", multiple=True, metavar="NAME", help="Only this reference; may be repeated.")
-@click.option("--no-verify", is_flag=True, help="Do not load the new file and count what is compiled again.")
+@click.option("--no-verify", is_flag=True, help="Skip the test that reloads the new file and counts recompiles.")
 @click.option("--load", metavar="FILE", help="Check this cache and unpack it. It holds code: load only what you trust.")
 @click.option("--into", metavar="DIR", help="The folder to load into.  [default: Triton's and torch's own]")
 @job_options
@@ -31,7 +31,7 @@ def command(
 ) -> int:
     """Compile the references into one portable file, or load one.
 
-    With no OP, the references of every card.
+    With no OP, it compiles the references of every operator.
     """
     from forgekernel.report.warmup import print_loaded, print_warmup
     from forgekernel.workflows.warmup.commands import load_cache, warm_up

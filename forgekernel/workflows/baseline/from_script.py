@@ -12,12 +12,12 @@ from forgekernel.workflows.baseline import runs
 from forgekernel.workflows.common import lookup, scripts
 from forgekernel.workflows.common.context import Context, Options, with_retries
 
-# The key of the signature of a script, which may name no workload.
+# The key under which a script's signature is stored, since a script may name no workload.
 WHOLE_SCRIPT = "script"
 
 
 def refuse_if_archived(context: Context, role: Role, shape: str | None, hardware: str | None) -> None:
-    """A label that is not given matches any, so that leaving one out never replaces a target."""
+    """Refuse if a matching baseline exists. An omitted label matches any, so omitting one never replaces a target."""
     for entry in lookup.entries(context):
         baseline = entry.baseline
         if (
@@ -66,7 +66,9 @@ def measure_script_baseline(
 
     measured, notes = runs.repeated(run_once, repeat)
     if len({(frozenset(each.reading.workloads), each.reading.n_workloads) for each, _ in measured}) > 1:
-        raise NoMeasurementError("The runs cover different workloads, so none is the fastest. Make the script steady.")
+        raise NoMeasurementError(
+            "The runs cover different workloads, so they cannot be compared. Have every run time the same ones."
+        )
     best = min((each for each, _ in measured), key=lambda each: each.run.ms)
     reading, environment = best.reading, context.environment()
     hardware = hardware or reading.hardware or environment.hardware

@@ -29,7 +29,7 @@ def check_request(role: str, repeat: int = 1) -> None:
 
 
 def repeated(run: Callable[[int, str], T], repeat: int) -> tuple[list[tuple[T, int]], list[str]]:
-    """Each run with its number of tries, and a note on each that was lost. Losing the first ends them all."""
+    """Return each run with its number of tries, and a note for each failed run. If the first run fails, raise."""
     runs, notes = [], []
     for number in range(1, repeat + 1):
         try:
@@ -65,7 +65,7 @@ def headline_signature(signature: Signature | None) -> dict[str, Any]:
 
 
 def archive(context: Context, baseline: Baseline, kept: Run | None = None) -> ArchiveEntry:
-    """The record names the host and the GPU of the run that was kept. One that is collected twice is stored once."""
+    """Store the baseline with the host and GPU of the run that was kept. One collected twice is stored only once."""
     jobs = [run.job for run in baseline.runs]
     for stored in store.read_all(context.operator) if any(map(invocation.is_collecting, jobs)) else ():
         if [run.job for run in stored.baseline.runs] == jobs:

@@ -1,4 +1,4 @@
-"""Find the records that apply to this machine."""
+"""Find the archived baselines that apply to this machine."""
 
 from collections.abc import Sequence
 
@@ -13,7 +13,7 @@ from forgekernel.workflows.common.context import Context, Options
 
 
 def entries(context: Context, workloads: Sequence[Workload] | None = None) -> list[ArchiveEntry]:
-    """Every record, the first in line for a target first: `architecture` before `library`, then the newest."""
+    """List every record in order of preference as a target: `architecture` before `library`, then the newest."""
     definitions = {}
     if context.operator.card_folder:
         relevant = context.card.workloads.values() if workloads is None else workloads
@@ -27,7 +27,7 @@ def entries(context: Context, workloads: Sequence[Workload] | None = None) -> li
 
 
 def is_own(context: Context, entry: ArchiveEntry, role: Role) -> bool:
-    """Whether this machine has this record in the workspace already. One that only ships with forge blocks nothing."""
+    """Whether the record is in the workspace and applies here. One that ships with forge never blocks a new one."""
     in_workspace = entry.path.startswith(f"{context.operator.archive_folder}/")
     being_collected = any(invocation.is_collecting(run.job) for run in entry.baseline.runs)
     return in_workspace and entry.baseline.role == role and not entry.differences and not being_collected

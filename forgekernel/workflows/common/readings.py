@@ -30,7 +30,7 @@ def reading_from(raw: RawReading, hardware: str) -> Reading:
 
 
 def _geomean(values: Iterable[float | None]) -> float | None:
-    """None if any is: a mean over some of the workloads would pass for one over all."""
+    """Return None if any value is missing, because a mean of some workloads would be mistaken for a mean of all."""
     given = list(values)
     known = [value for value in given if value]
     if len(known) < len(given):
@@ -57,7 +57,8 @@ def headline(readings: Sequence[Reading]) -> Figures:
 def reading_notes(readings: Sequence[Reading], foreign_processes: int) -> list[str]:
     notes = [
         f"{each.reference or 'The candidate'} on {each.workload} is host-bound (host / pipelined is "
-        f"{each.host_bound_ratio:.2f}): its pipelined time is host time, so verdicts use the GPU's busy time."
+        f"{each.host_bound_ratio:.2f}): its pipelined time measures how fast the CPU launches kernels, so verdicts "
+        "use the GPU's busy time."
         for each in readings
         if is_host_bound(each.host_bound_ratio)
     ]

@@ -1,4 +1,4 @@
-"""Turn results into points of history. A failure to keep one becomes a note, and never costs a verdict."""
+"""Record results in history. A failure to write one becomes a note, and never loses the verdict."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -19,7 +19,7 @@ _ANCHORS = {"cuda": "busy", "cpu": "call"}
 
 
 def label_of(implementation: Implementation, root: Path) -> str:
-    """The same in every copy of the workspace."""
+    """Name an implementation in a way that is the same in every copy of the workspace."""
     file = Path(implementation.file)
     name = file.relative_to(root).as_posix() if file.is_relative_to(root) else str(file)
     return name if implementation.function == "run" else f"{name}:{implementation.function}"
@@ -32,7 +32,7 @@ def _setting(context: Context, environment: Environment, commit: str | None, **m
 
 
 def points_of(context: Context, result: Result, run: str, definitions: dict[str, str], **naming: Any) -> list[Point]:
-    """`naming` has the key's `source` and `candidate`, and any more of its fields."""
+    """Turn a result into points. `naming` holds `source`, `candidate` and any further fields of `SeriesKey`."""
     device: DeviceName | None = None if result.device is None else "cuda" if result.device == "cuda" else "cpu"
     environment, provenance = context.environment(device), context.provenance()
     where = {"host": result.host, "gpu_uuid": result.gpu_uuid} if result.host else {}
@@ -102,7 +102,7 @@ def record_gate(
 
 
 def record_baseline(context: Context, baseline: Baseline) -> list[str]:
-    """Each reference's reading in the run that was kept; of a script, its best window and each workload's time."""
+    """Record each reference's reading from the kept run. For a script, record its best window and workload times."""
     run = store.new_run(baseline.created)
 
     def point(name: str | None, time_ms: float, reading: Reading | None = None, **naming: Any) -> Point:

@@ -1,4 +1,4 @@
-"""Run a user's bench script once, and read it."""
+"""Run a user's bench script once, and read the timing from its output."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -32,7 +32,7 @@ def checked_script(command: str, select: str | None, unit: str | None) -> Script
 
 
 def tail(context: Context, output: bytes, size_bytes: int = _TAIL_BYTES) -> str:
-    """Redacted before it is cut, so that the cut leaves no part of a value."""
+    """Return the end of the output. It is redacted before it is cut, so that no part of a secret survives the cut."""
     text = context.backend.redactor.hide_in_text(output[-4 * _TAIL_BYTES :].decode(errors="replace"))
     return text.encode()[-size_bytes:].decode(errors="replace")
 
@@ -45,7 +45,7 @@ def read_script(context: Context, script: Script, outcome: Outcome) -> ScriptRun
     if outcome.failure:
         said = outcome.stderr_tail or tail(context, outcome.stdout, 1000)
         raise JobFailed(
-            f"The command {outcome.failure}, so nothing that it printed is a reading.\n{said}".strip(),
+            f"The command {outcome.failure}, so no time that it printed is used.\n{said}".strip(),
             retryable=outcome.retryable,
             kind=outcome.kind,
         )
@@ -84,7 +84,7 @@ def gpu_notes(runs: Sequence[Run], commands: Sequence[str]) -> list[str]:
 
 
 def figure_notes(figures: Figures, hardware: str | None) -> list[str]:
-    """What a reader of someone else's measurement should be told about it."""
+    """Return warnings about figures that forge did not measure itself."""
     notes, peak = anchors.host_notes(figures), peak_of(hardware)
     doubt = "Check the FLOP count, and that the script waits for the GPU."
     if peak and figures.tflops and figures.tflops > peak.tflops:

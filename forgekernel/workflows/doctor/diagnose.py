@@ -90,11 +90,11 @@ def _plan(
 
 
 def _run(host: Host, request: DiagnoseRequest, timeout_s: float) -> tuple[DiagnoseResult, list[Notice]]:
-    """With the cache that forge.toml names, as every other job. One that does not load is reported."""
+    """Run the diagnosis with the cache that forge.toml names, as other jobs do. Report a cache that does not load."""
     cache = host.workspace.cache_file(host.backend.name) if request.device == "cuda" else None
     if cache is None:
         return host.ask(request, timeout_s), []
-    cause = "It is no file. Make it with `forge warmup`."
+    cause = "That file does not exist. Make it with `forge warmup`."
     if cache.is_file():
         try:
             return host.ask(dataclasses.replace(request, cache_file=str(cache)), timeout_s), []

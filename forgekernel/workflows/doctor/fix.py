@@ -1,4 +1,4 @@
-"""Carry out a diagnosis's plan on the backend's host."""
+"""Run the installs that a diagnosis proposes, on the backend's host."""
 
 import dataclasses
 import shlex

@@ -56,7 +56,7 @@ def gate_script(
         _require_alike(context, baseline, done, window, side, hardware if side == "candidate" else None, shape)
 
     while pair < max(LOOKS):
-        # Where each job waits in a queue, one takes all the pairs up to the next look.
+        # If each job waits in a queue, one job runs all the pairs up to the next point at which sampling may stop.
         upto = min(look for look in LOOKS if look > pair) if context.backend.queues else pair + 1
         measured, seconds = run_pairs(context, sides, range(pair + 1, upto + 1), admit)
         for side, runs in measured.items():
@@ -100,14 +100,14 @@ def gate_script(
 
 
 def _blind_spots(baseline: Baseline, samples: dict[str, list[Run]], window: str) -> list[str]:
-    """The interval knows only the scatter of what was printed."""
+    """Warn about errors that the interval cannot include, because it sees only the scatter of the printed times."""
     notes = [
         f"The {side} printed the same time in every run, so the interval cannot allow for rounding. Print more digits."
         for side, runs in samples.items()
         if len({anchors.windows_of(run)[window] for run in runs}) == 1
     ]
     if "reference" not in samples and not baseline.spread:
-        notes.append("The baseline records no spread, so the interval takes its time for exact.")
+        notes.append("The baseline records no spread, so the interval treats its time as exact.")
     return notes
 
 
@@ -135,7 +135,10 @@ def find_baseline(context: Context, shape: str | None, hardware: str | None, fro
 
 
 def _require_one_backend(reading: ScriptReading) -> None:
-    """A script often prints its reference too, and the fastest of the two would pass whatever the candidate does."""
+    """Refuse output that times several backends.
+
+    A script often prints its reference too, and the faster of the two would pass whatever the candidate does.
+    """
     if reading.rivals:
         choices = "".join(f"\n  --select {rival}" for rival in reading.rivals)
         raise AmbiguousError(f"The output is ambiguous: it times several backends. Name the candidate:{choices}")
@@ -147,11 +150,11 @@ def _usable_windows(figures: Figures) -> list[str]:
 
 
 def _common_window(baseline: Baseline, candidate: Run) -> str:
-    """The baseline's best window, or another host-free one. A weaker window never stands in."""
+    """Choose the baseline's best window, or another that excludes host time. Never fall back to a weaker one."""
     theirs, ours = _usable_windows(baseline), _usable_windows(candidate)
     for name, figures, usable in (("baseline", baseline, theirs), ("candidate", candidate, ours)):
         if not usable:
-            raise RefusedError(f"Not comparable: the {name} cannot anchor a gate. {anchors.host_notes(figures)[0]}")
+            raise RefusedError(f"Not comparable: the {name} has no usable GPU time. {anchors.host_notes(figures)[0]}")
     for window in theirs:
         if window in ours and (window == theirs[0] or window in anchors.HOST_FREE):
             return window
@@ -211,7 +214,7 @@ def _workload_faults(baseline: Baseline, reading: ScriptReading) -> list[str]:
 def _judge(
     baseline: Baseline, samples: dict[str, list[Run]], window: str, critical: float, min_speedup: float
 ) -> list[WorkloadResult]:
-    """The script as a whole first, then each workload that it names."""
+    """Return the result for the script as a whole, followed by one for each workload that it names."""
 
     def compare(name: str, basis: str, archived_ms: float, times_ms: dict[str, Sequence[float]]) -> WorkloadResult:
         own = times_ms["candidate"]

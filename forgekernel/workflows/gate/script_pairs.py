@@ -18,7 +18,7 @@ def run_pairs(
         turns = {f"{side} {pair}": side for pair in pairs for side in random.sample(list(sides), len(sides))}
         outcome = context.run_shell({turn: sides[side].command for turn, side in turns.items()}, "pairs")
         measured: dict[str, list[Run]] = {side: [] for side in sides}
-        # The candidate is read first, so that a failure of the reference cannot win it another try.
+        # The candidate is read first, so that a failed candidate is not retried just because the reference failed too.
         for turn in sorted(outcome.parts, key=lambda turn: turns[turn] != "candidate"):
             side = turns[turn]
             try:

@@ -1,4 +1,4 @@
-"""What a person adds to history: an accepted slowdown, and another machine's records."""
+"""Add to history on the user's request: accept a slowdown, or merge another machine's records."""
 
 import contextlib
 import datetime
@@ -30,7 +30,7 @@ def accept_slowdown(
     workloads: Sequence[str] = (),
     workspace: Path | str | None = None,
 ) -> list[Acceptance]:
-    """Make the latest night the level of each series in which the kernel is slower."""
+    """Accept the latest night's speed as the new normal in each series in which the kernel is slower."""
     from forgekernel.workflows.history.load import load_trends
 
     if not reason.strip():

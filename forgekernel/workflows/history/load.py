@@ -19,14 +19,14 @@ if TYPE_CHECKING:
 
 
 def load_trends(op: str | None = None, *, workloads: Sequence[str] = (), workspace: Path | str | None = None) -> Trends:
-    """The series of one operator or of all, with their changes and the findings that stand."""
+    """Return the series of one operator or of all, with their changes and current findings."""
     home = Workspace.find(workspace)
     stored = load(home, op, workloads)
     return _without_retired(analyse(stored.points, stored.acceptances), home)
 
 
 def _without_retired(trends: Trends, workspace: Workspace) -> Trends:
-    """A kernel that has left the list can never be fixed, so its red ends with the next night."""
+    """Drop the red findings of kernels that the nightly no longer lists, which could otherwise never clear."""
     gates = workspace.config().nightly.gates
     listed = {(each.op, os.path.realpath(workspace.root / each.candidate.removesuffix(":run"))) for each in gates}
     lasts = {each.key: each.points[-1] for each in trends.series if each.key.source == "nightly"}

@@ -25,7 +25,7 @@ def list_jobs(*, backend: str | None = None, workspace: Place = None) -> list[Jo
 
 
 def job_log(job: str, *, follow: bool = False, workspace: Place = None) -> Iterator[tuple[str, str]]:
-    """Pieces of the job's logs, each with its log's name. Followed, it goes on until the job ends, stages included."""
+    """Yield pieces of the job's logs with each log's name. With `follow`, add its stages and go on until it ends."""
     jobs = Jobs(workspace)
     ticket = jobs.find(job)
     host, stage = jobs.host(ticket.backend), None
@@ -53,7 +53,7 @@ def cancel_jobs(names: Sequence[str], *, workspace: Place = None) -> list[JobSta
     jobs = Jobs(workspace)
     tickets = [jobs.find(name) for name in names]
     for ticket, status in zip(tickets, jobs.statuses(tickets), strict=True):
-        # One that is lost would be sent again by whoever collects it.
+        # A lost job must be cancelled too, or collecting it would send it again.
         if not status.is_over or (status.failure_kind in outcomes.RESENT and not ticket.ended):
             with outcomes.typed_errors(host := jobs.host(ticket.backend)):
                 host.cancel([ticket.id])
@@ -61,7 +61,7 @@ def cancel_jobs(names: Sequence[str], *, workspace: Place = None) -> list[JobSta
 
 
 def prune_jobs(*, days: float = KEEP_JOBS_DAYS, workspace: Place = None) -> list[str]:
-    """Remove the jobs that ended and are at least so old, here and on their hosts, and give their ids."""
+    """Remove ended jobs that are at least `days` old, here and on their hosts, and return their ids."""
     if not days >= 0:
         raise UsageError(f"--days must be 0 or more, not {days}.")
     jobs, removed = Jobs(workspace), []
@@ -84,14 +84,14 @@ def prune_jobs(*, days: float = KEEP_JOBS_DAYS, workspace: Place = None) -> list
 
 
 def resume_command(job: str, *, workspace: Place = None) -> list[str] | None:
-    """Stand in for the job's closed client, and give the arguments to run again. None if the Python API sent it.
+    """Take over the job's interrupted command, and return its arguments. Return None if the Python API sent it.
 
     From here on, the jobs that the command had started are collected instead of being sent a second time.
     """
     jobs = Jobs(workspace)
     ticket = jobs.find(job)
     if ticket.stays:
-        raise RefusedError(f"The job {ticket.id} gave its results as it went, so it has none to collect.")
+        raise RefusedError(f"The job {ticket.id} gave its results while it ran, so it has none to collect.")
     if (command := ticket.command) is None:
         return None
     with outcomes.typed_errors(jobs.host(ticket.backend)):

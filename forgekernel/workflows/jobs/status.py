@@ -51,7 +51,7 @@ class Jobs:
         self.host = functools.cache(functools.partial(open_host, workspace))
 
     def find(self, name: str) -> Ticket:
-        """By its id, or by a start or an end of it that no other has."""
+        """Find a job by its id, or by a unique prefix or suffix of it."""
         found = [each for each in self.ledger.tickets() if each.id.startswith(name) or each.id.endswith(name)]
         if len(found) != 1 or not name:
             trouble = "names several jobs" if found else "names no job of this workspace"

@@ -1,4 +1,4 @@
-"""History as a night sees it: what earlier nights left, and what this one adds."""
+"""Read earlier nights' results from history for a nightly run, and add this night's."""
 
 from collections.abc import Sequence
 
@@ -12,7 +12,7 @@ from forgekernel.workspace import Workspace
 
 
 def settled_points(gates: Sequence[GateRun]) -> list[Point]:
-    """A gate that reached no verdict adds nothing, so that it cannot end a series' red."""
+    """Return the points of gates that reached a verdict. Other gates add none, so they cannot clear a red series."""
     return [point for gate in gates if gate.status not in ("pending", "error") for point in gate.points]
 
 
@@ -23,7 +23,7 @@ class Past:
         self.notes: list[str] = []
 
     def of(self, op: str) -> dict[SeriesKey, Series]:
-        """Without this night's own points."""
+        """Return an operator's series, without this night's own points."""
         if op not in self._series:
             stored = store.read(self._folder, [op])
             earlier = (each for each in stored.points if each.run != self._night)
@@ -31,11 +31,11 @@ class Past:
         return self._series[op]
 
     def keep(self, gates: Sequence[GateRun]) -> bool:
-        """Whether it could."""
+        """Write the gates' results to history, and return whether that succeeded."""
         try:
             store.write(self._folder, settled_points(gates))
         except ForgeError as error:
-            self.notes.append(f"Results of this night are not in history, so later ones are not held to them. {error}")
+            self.notes.append(f"Results of this night are not in history, so later nights cannot use them. {error}")
             return False
         return True
 

@@ -118,7 +118,7 @@ def _require_replaceable(file: Path) -> None:
         if not file.parent.is_dir():
             raise UsageError(f"There is no folder {file.parent}. Make it, or give --out another place.")
         if file.exists() and not (file.is_file() and (not file.stat().st_size or _is_cache(file))):
-            raise UsageError(f"{file} exists and is no cache, so it is not replaced. Give --out another name.")
+            raise UsageError(f"{file} is not a warmup cache, so it was not replaced. Give --out another name.")
     except OSError as error:
         raise UsageError(f"Cannot write {file}: {error.strerror}. Give --out another place.") from None
 

@@ -23,7 +23,7 @@ class Plan:
 
 
 def cards(workspace: Workspace, ops: Sequence[str], workloads: Sequence[str], references: Sequence[str]) -> list[Card]:
-    """A name of a workload or a reference applies to each card that has it, and one must."""
+    """Load the operators' cards. Each named workload or reference must exist in at least one of them."""
     found = [Card(operator) for operator in workspace.operators(ops) if ops or operator.card_folder]
     for kind, names, known in (
         ("workload", workloads, {name for card in found for name in card.workloads}),
