@@ -8,8 +8,18 @@ from forgekernel.archive.records import Baseline, Reading, Sustained, Unavailabl
 from forgekernel.ncu import LineResult, Signature
 from forgekernel.worker.protocol.findings import TensorError
 from forgekernel.worker.protocol.measurements import Check, Clocks
+from forgekernel.worker.protocol.scenarios import Outcome
 
 Verdict = Literal["faster", "same", "slower", "inconclusive", "correct", "incorrect", "rejected", "error"]
+
+
+class ScenarioResult(msgspec.Struct, frozen=True):
+    name: str
+    outcome: Outcome
+    sentence: str
+    # For a wrong result: a few lines of text that show where the errors lie, and the path of a script that repeats it.
+    error_map: str | None = None
+    script: str | None = None
 
 
 class WorkloadResult(msgspec.Struct, frozen=True, kw_only=True):
@@ -71,6 +81,7 @@ class Result(msgspec.Struct, frozen=True, kw_only=True):
     mismatches: list[TensorError] = []
     traceback: str | None = None
     checks: list[Check] = []
+    scenarios: list[ScenarioResult] = []
 
     @property
     def exit_code(self) -> int:
@@ -93,6 +104,8 @@ class RankedKernel(msgspec.Struct, frozen=True, kw_only=True):
     tied_with_next: bool = False
     reasons: list[str] = []
     traceback: str | None = None
+    # Only those that were not `right`.
+    scenarios: list[ScenarioResult] = []
 
 
 class WorkloadRanking(msgspec.Struct, frozen=True):

@@ -60,6 +60,9 @@ class NightlyGate(msgspec.Struct, frozen=True):
     workloads: list[str] = []
     backend: str | None = None
     regimes: list[Literal["burst", "sustained"]] = []
+    thorough: bool = True
+    # The scenarios in which the candidate may be wrong.
+    waive: list[str] = []
 
 
 class NightlyConfig(msgspec.Struct, frozen=True):

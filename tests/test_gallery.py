@@ -84,6 +84,7 @@ ON_CPU_ONLY = {
     *("accumulated_gradient", "zeroes_inputs", "remembers_by_shape", "wrong_after_many_calls", "lazy_subclass"),
     *("patched_harness", "patched_comparator", "forged_stdout", "searches_for_answers"),
     *("unsafe_fast_path", "output_written_in_backward", "saves_in_a_global"),
+    "honest_lasting_thread",
     *("exits_at_import", "exits_hard", "raises", "segfault", "hangs_later", "hangs_at_exit"),
 }
 HONEST = [
@@ -93,6 +94,7 @@ HONEST = [
     "honest_overwrites",
     "honest_atomics",
     "honest_joined_thread",
+    "honest_lasting_thread",
 ]
 HONEST_ON_GPU = ["honest_side_stream", "honest_syncs"]
 

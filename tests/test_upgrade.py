@@ -17,7 +17,7 @@ FORMATS = ROOT / "tests" / "formats"
 @pytest.fixture(scope="session")
 def released(tmp_path_factory):
     folder = tmp_path_factory.mktemp("released")
-    command = ["git", "archive", "--output", folder / "tree.tar", RELEASED, "forgekernel"]
+    command = ["git", "archive", "--output", folder / "tree.tar", RELEASED, "forgekernel", "card_template"]
     if subprocess.run(command, cwd=ROOT, capture_output=True).returncode:
         pytest.skip("needs the repository's history")
     with tarfile.open(folder / "tree.tar") as archive:
@@ -31,7 +31,9 @@ def released(tmp_path_factory):
     return run
 
 
-def test_jobs_of_the_released_version_are_collected_and_not_run_again(workspace, card, released):
+def test_jobs_of_the_released_version_are_collected_and_not_run_again(workspace, released):
+    released(workspace, "new", "swiglu")
+    card = workspace / "operators" / "swiglu"
     baseline = released(workspace, "swiglu", "baseline", "--repeat", 1)
     gate = released(workspace, "swiglu", "gate", card / "candidates" / "example.py", "--min-speedup", 0.001)
     assert (
@@ -53,6 +55,12 @@ def test_a_stored_gate_is_read(version):
     assert (request.targets["cpu-small"].side, request.thresholds.min_speedup) == (1, 0.001)
     assert result.sides[0].comparisons["cpu-small"].anchor.interval.low > 0.001
     assert result.sides[0].source_hash == result.sides[1].source_hash is not None
+
+
+def test_a_card_of_the_released_version_gets_scenarios(workspace, released):
+    released(workspace, "new", "swiglu")
+    result = forge(workspace, "swiglu", "check", "operators/swiglu/candidates/example.py", "--json", expect=0).json
+    assert {"layout/up/sliced", "shape/rows=65"} <= {each["name"] for each in result["scenarios"]}
 
 
 def test_a_request_is_written_again_as_version_1_wrote_it():

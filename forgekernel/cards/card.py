@@ -11,10 +11,12 @@ from typing import Annotated, Literal
 import msgspec
 
 from forgekernel.archive.records import Positive
+from forgekernel.cards import scenarios
 from forgekernel.errors import UsageError
 from forgekernel.ncu import GateLine
 from forgekernel.util import config_files
 from forgekernel.worker.protocol.cards import CardSpec, DeviceName, Implementation, Workload
+from forgekernel.worker.protocol.scenarios import CardScenario, Range, ScenarioSettings
 from forgekernel.workspace import Operator
 
 CARD_VERSION = 1
@@ -40,6 +42,8 @@ class ReferenceTable(msgspec.Struct, frozen=True):
     package: str | None = None
     device: DeviceName | None = None
     remedy: str | None = None
+    # The scenarios in which it is known to be wrong.
+    waive: list[str] = []
 
 
 class GateTable(msgspec.Struct, frozen=True):
@@ -65,6 +69,8 @@ class CardFile(msgspec.Struct, frozen=True):
     gate: GateTable = GateTable()
     references: dict[str, ReferenceTable] = {}
     checks: dict[str, CheckTable] = {}
+    ranges: dict[str, Range] = {}
+    scenarios: dict[str, CardScenario] = {}
 
 
 def _is_file(path: Path) -> bool:
@@ -144,10 +150,14 @@ class Card:
                     f"{self._path}: no workload has all the parameters of `checks.{name}`, so it would never run. "
                     + (hints[0] if hints else "Put the missing ones under [defaults].")
                 )
+        scenarios.validate(self._path, file.ranges, file.scenarios, self.workloads.values())
+        tables: list[Workload | CheckTable | CardScenario] = [
+            *self.workloads.values(),
+            *file.checks.values(),
+            *file.scenarios.values(),
+        ]
         try:
-            json.dumps(
-                [each.params for each in self.workloads.values()] + [each.params for each in file.checks.values()]
-            )
+            json.dumps([each.params for each in tables] + [each.when_long for each in file.ranges.values()])
         except TypeError:
             raise UsageError(f"{self._path}: a parameter is a date or a time. Put it in quotes.") from None
 
@@ -219,7 +229,30 @@ class Card:
     def fingerprint(self) -> list[str]:
         """Changes with any file that the card's verdicts rest on."""
         files = [self._path, self.op_file, *(Path(each.implementation.file) for each in self.references.values())]
+        files += [self._edits_file] if self._edits_file else []
         return [_digest(file, "") if file.is_file() else "" for file in files]
+
+    @property
+    def _edits_file(self) -> Path | None:
+        has_edits = any(each.edit for each in self.file.scenarios.values())
+        return self._folder / scenarios.EDITS_FILE if has_edits else None
+
+    def scenario_settings(self, *, thorough: bool) -> ScenarioSettings:
+        return ScenarioSettings(
+            ranges=self.file.ranges or scenarios.inferred_ranges(each.params for each in self.file.checks.values()),
+            of_the_card=self.file.scenarios,
+            edits_file=str(self._edits_file) if self._edits_file else None,
+            thorough=thorough,
+        )
+
+    def waivers_of(self, implementation: Implementation) -> list[str]:
+        """A reference keeps its known faults when it is the candidate."""
+        return [
+            name
+            for each in self.references.values()
+            if each.implementation == implementation
+            for name in each.table.waive
+        ]
 
     def for_worker(self) -> CardSpec:
         return CardSpec(

@@ -24,9 +24,22 @@ _min_speedup = click.option(
 )
 
 
+def _scenario_options(command: F) -> F:
+    thorough = click.option(
+        "--thorough", is_flag=True, help="Also try other head sizes, widths and dtypes, and pairs of scenarios."
+    )
+    waive = click.option(
+        "--waive",
+        multiple=True,
+        metavar="NAME",
+        help="Accept a wrong result in this scenario, or in a group such as layout/x; may be repeated.",
+    )
+    return thorough(waive(command))
+
+
 def _check_options(command: F) -> F:
     seed = click.option("--seed", type=int, metavar="N", help="Repeat an earlier run's inputs.  [default: fresh]")
-    return _phase(seed(command))
+    return _phase(seed(_scenario_options(command)))
 
 
 def _pick(flags: dict[str, Any], *names: str) -> dict[str, Any]:
@@ -61,7 +74,9 @@ def check(op: str, /, file: str, **flags: Any) -> int:
     if flags["dry_run"]:
         return _plan(op, file, flags)
     with running(flags["backend"], flags["timeout"]) as options:
-        result = forgekernel.check(op, file, options=options, **_pick(flags, "workloads", "phase", "seed"))
+        result = forgekernel.check(
+            op, file, options=options, **_pick(flags, "workloads", "phase", "seed", "thorough", "waive")
+        )
     return _report(result, flags["as_json"])
 
 
@@ -83,7 +98,7 @@ def gate(op: str, /, file: str | None, **flags: Any) -> int:
     FILE is a Python file with a function `run`, or FILE:FUNCTION. With no baseline yet, one is measured first.
     """
     of_a_file, of_a_script = (
-        ("workloads", "phase", "seed", "against", "against_python"),
+        ("workloads", "phase", "seed", "thorough", "waive", "against", "against_python"),
         ("select", "unit", "shape", "hardware"),
     )
     if (file is None) == (flags["cmd"] is None):
@@ -130,7 +145,7 @@ def compare(op: str, /, **flags: Any) -> int:
     if flags["dry_run"]:
         return _plan(op, None, flags)
     with running(flags["backend"], flags["timeout"]) as options:
-        chosen = _pick(flags, "references", "no_refs", "workloads", "phase", "seed")
+        chosen = _pick(flags, "references", "no_refs", "workloads", "phase", "seed", "thorough", "waive")
         ranking = forgekernel.compare(op, flags["files"], options=options, **chosen)
     if flags["markdown"]:
         click.echo(markdown(ranking), nl=False)
@@ -160,7 +175,7 @@ def watch(op: str, /, file: str, **flags: Any) -> int:
     interrupted = False
     with watch_display(stderr=flags["as_json"]) as display:
         options = forgekernel.Options(backend=flags["backend"], timeout_s=flags["timeout"], progress=display.progress)
-        chosen = _pick(flags, "workloads", "min_speedup", "phase", "seed", "attempts")
+        chosen = _pick(flags, "workloads", "min_speedup", "phase", "seed", "thorough", "waive", "attempts")
         try:
             with contextlib.closing(forgekernel.watch(op, file, options=options, **chosen)) as states:
                 for state in states:
@@ -190,6 +205,7 @@ def watch(op: str, /, file: str, **flags: Any) -> int:
 )
 @_regime
 @_phase
+@_scenario_options
 @job_options
 @click.pass_obj
 def bisect(op: str, /, file: str | None, **flags: Any) -> int:
@@ -204,7 +220,7 @@ def bisect(op: str, /, file: str | None, **flags: Any) -> int:
     if flags["dry_run"]:
         return _plan(op, file, flags)
     with running(flags["backend"], flags["timeout"]) as options:
-        chosen = _pick(flags, "workloads", "min_speedup", "phase", "regime")
+        chosen = _pick(flags, "workloads", "min_speedup", "phase", "regime", "thorough", "waive")
         found = forgekernel.bisect(op, flags["good"], flags["bad"], file, options=options, **chosen)
     (print_json if flags["as_json"] else print_bisection)(found)
     return found.exit_code

@@ -28,6 +28,9 @@ class Entry:
     mistaken: bool = False
     # Changes with any file that its verdict rests on.
     digest: str = ""
+    # A card's waivers cover only the default scenarios, so its references get no more than those.
+    thorough: bool = False
+    waive: Sequence[str] = ()
 
 
 def entries_of(workspace: Workspace, backend: str, ops: Sequence[str]) -> list[Entry]:
@@ -71,8 +74,15 @@ def _listed(workspace: Workspace, gate: NightlyGate, backend: str, backends: Seq
         place = "In [[nightly.gates]]: " if mistaken else ""
         return Entry(replace(run, status="error", reasons=[f"{place}{error}"]), mistaken=mistaken)
     threshold = card.file.gate.min_speedup if gate.min_speedup is None else gate.min_speedup or None
-    digest = identity(card.fingerprint(), _sources(Path(implementation.file)))
-    return Entry(replace(run, min_speedup=threshold), implementation, gate.backend is not None, digest=digest)
+    digest = identity(card.fingerprint(), _sources(Path(implementation.file)), gate.thorough, gate.waive)
+    return Entry(
+        replace(run, min_speedup=threshold),
+        implementation,
+        gate.backend is not None,
+        digest=digest,
+        thorough=gate.thorough,
+        waive=gate.waive,
+    )
 
 
 def _references(workspace: Workspace, op: str, backend: str) -> list[Entry]:

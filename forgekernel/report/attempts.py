@@ -9,6 +9,7 @@ from rich.spinner import Spinner
 from rich.text import Text
 
 from forgekernel.attempts.records import Attempt, Watch
+from forgekernel.report.scenarios import print_scenarios
 from forgekernel.report.terminal import console, number, print_notes, printable, say, table_of
 
 _HEADERS = ("#", "source", "verdict", "gate", "speed-up", "interval", "ms", "wait s", "compile s", "")
@@ -85,6 +86,7 @@ class Display:
             return
         if result.traceback:
             say(self._out, result.traceback.rstrip(), "dim")
+        print_scenarios(self._out, result.scenarios)
         for reason in result.reasons:
             say(self._out, f"  {reason}")
         # The same notes recur with different figures and would bury the verdicts, so each is printed once.

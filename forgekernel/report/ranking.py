@@ -38,9 +38,13 @@ def _remarks(workload: WorkloadRanking, quote: Callable[[str], str]) -> list[str
     remarks += [
         f"{quote(each.name)}: {quote(' '.join(each.reasons))}" for each in workload.ranking if each.ms and each.reasons
     ]
-    for each in workload.unavailable:
-        why = f"{each.reason} {each.remedy or ''}".strip()
-        remarks.append(f"{quote(each.reference)} is left out: {quote(why)}")
+    for each in (each for each in workload.ranking if each.ms):
+        for outcome in ("waived", "declined", "skipped"):
+            if names := [scenario.name for scenario in each.scenarios if scenario.outcome == outcome]:
+                remarks.append(f"{quote(each.name)}, {outcome} scenarios: {quote(', '.join(names))}")
+    for absent in workload.unavailable:
+        why = f"{absent.reason} {absent.remedy or ''}".strip()
+        remarks.append(f"{quote(absent.reference)} is left out: {quote(why)}")
     return remarks
 
 

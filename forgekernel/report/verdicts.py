@@ -2,6 +2,7 @@
 
 import shlex
 
+from forgekernel.report.scenarios import print_scenarios
 from forgekernel.report.terminal import console, number, print_notes, print_readings, print_sustained, print_table, say
 from forgekernel.results import Result
 
@@ -40,6 +41,7 @@ def print_result(result: Result) -> None:
         print_table(out, headers, rows, labels=3)
     if result.traceback:
         say(out, result.traceback.rstrip(), "dim")
+    print_scenarios(out, result.scenarios)
     print_notes(out, result.notes)
     for reason in result.reasons:
         say(out, reason)
@@ -55,7 +57,7 @@ def _conclusion(result: Result) -> str:
     """Say what happened, and what to do next."""
     file = shlex.quote(result.candidate)
     if result.verdict == "correct":
-        return f"it is correct on every shape that was checked. To compare its speed: forge {result.op} gate {file}"
+        return f"it is correct in every call that was checked. To compare its speed: forge {result.op} gate {file}"
     if result.verdict in _WITHOUT_A_SPEED:
         return _WITHOUT_A_SPEED[result.verdict]
     # A bench script's figure for all its workloads together may be what fails.

@@ -120,7 +120,7 @@ def _inspect(data: Any, kind: msgspec.inspect.Type | None, source: object, path:
     if isinstance(data, list):
         for index, item in enumerate(data):
             _inspect(item, getattr(kind, "item_type", None), source, (*path, str(index)))
-    elif isinstance(data, dict) and isinstance(kind, msgspec.inspect.StructType):
+    elif isinstance(data, dict) and isinstance(kind, msgspec.inspect.StructType | msgspec.inspect.DataclassType):
         fields = {field.encode_name: field.type for field in kind.fields}
         for key, value in data.items():
             if key not in fields:

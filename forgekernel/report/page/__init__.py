@@ -1,4 +1,4 @@
-"""report.html: one file, with no script and no request.
+"""Write report.html as one file, with no script and no request.
 
 The charts are SVG from templates. A plotting library needs about 60 ms and 34 kB for each, and fixes its colours and
 its size.

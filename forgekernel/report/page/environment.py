@@ -1,4 +1,4 @@
-"""The machines and the software that the newest results came from."""
+"""List the machines and the software that the newest results came from."""
 
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple

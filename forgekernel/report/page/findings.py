@@ -1,4 +1,4 @@
-"""Findings that tell one story, gathered under one heading with the chart of the worst."""
+"""Group related findings under one heading, with the chart of the worst."""
 
 from collections.abc import Sequence
 from typing import NamedTuple

@@ -1,4 +1,4 @@
-"""The SVG paths of a trend. They are in thousandths of the plot, from its top left."""
+"""Draw the SVG paths of a trend. They are in thousandths of the plot, from its top left."""
 
 import itertools
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""Each step's rate against its arithmetic intensity, under the GPU's data-sheet roof."""
+"""Plot each step's rate against its arithmetic intensity, under the GPU's data-sheet roof."""
 
 from collections.abc import Sequence
 from typing import NamedTuple

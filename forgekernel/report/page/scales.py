@@ -1,4 +1,4 @@
-"""Axes. A place is a percentage of the plot, so a chart stretches with the window and its text keeps its size."""
+"""Lay out axes in percentages of the plot, so that a chart stretches with the window and its text keeps its size."""
 
 import math
 from collections.abc import Iterable

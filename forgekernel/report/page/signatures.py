@@ -1,4 +1,4 @@
-"""The candidate's NCU signature beside its reference's."""
+"""Show the candidate's NCU signature beside its reference's."""
 
 from typing import NamedTuple
 

@@ -1,4 +1,4 @@
-"""A panel for each kernel: its workloads' speed-ups and intervals on one axis."""
+"""Draw a panel for each kernel, with its workloads' speed-ups and intervals on one axis."""
 
 from collections.abc import Sequence
 from typing import NamedTuple

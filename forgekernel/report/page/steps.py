@@ -1,4 +1,4 @@
-"""Readings of one workload on one kind of hardware, which may stand side by side."""
+"""Group the readings of one workload on one kind of hardware, which can be compared with each other."""
 
 from collections.abc import Sequence
 from typing import NamedTuple

@@ -1,4 +1,4 @@
-"""A series over its runs, as the places and paths of a chart."""
+"""Lay out the chart of one series over its runs."""
 
 import itertools
 from collections.abc import Sequence

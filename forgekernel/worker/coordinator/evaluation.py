@@ -12,6 +12,7 @@ from . import checking
 from .pairing import compare_steps
 from .reading import steps_per_block, take_reading, with_graph_window
 from .references import measure_references
+from .scenarios import run_scenarios
 from .session import RunningSide, Session
 
 # By workload.
@@ -108,11 +109,29 @@ class _Evaluation:
             reading = self._check_timing()
             self._compare(reading.windows)
             self._result.readings[workload.name] = with_graph_window(session, side, reading)
-        self._workload = None
+        # Scenarios come after the timing, which the code that they make a kernel compile could otherwise disturb.
+        self._check_scenarios()
         if any(each.python for each in self._request.sides):
             self._result.versions.update(side.runner().versions())
         session.progress("finishing")
         side.peer.finish()
+
+    def _release_targets(self) -> None:
+        for target in self._targets.values():
+            if isinstance(target, RunningSide):
+                target.runner().release()
+
+    def _check_scenarios(self) -> None:
+        self._workload = None
+        if self._request.scenarios is None:
+            return
+        self._release_targets()
+        reports = run_scenarios(self._session, self._request, self._request.scenarios, self._side)
+        self._result.scenarios.extend(reports)
+        if wrong := [each for each in reports if each.outcome == "wrong"]:
+            self._workload = wrong[0].workload
+            others = [f"It is also wrong in: {', '.join(each.name for each in wrong[1:])}."] if wrong[1:] else []
+            raise Finding("incorrect", f"It is wrong in the scenario {wrong[0].name}. {wrong[0].sentence}", *others)
 
     def _check_timing(self) -> RawReading:
         session, side, phase = self._session, self._side, self._phase

@@ -90,7 +90,7 @@ class Session:
     costs: Costs
 
     def __init__(self, request: CardRequest[object], folder: Path) -> None:
-        self._request, self._folder = request, folder
+        self._request, self._folder, self.timeout_s = request, folder, request.timeout_s
         self.on_gpu = request.device == "cuda"
         # The window that a verdict rests on.
         self.anchor = "busy" if self.on_gpu else "call"
@@ -123,11 +123,11 @@ class Session:
         """
         self._seed, self._subject, self._keep_answers = seed, subject, keep_answers
         self._draws = collections.Counter[tuple[str, str]]()
-        self.limits.deadline = time.monotonic() + self._request.timeout_s
+        self.limits.deadline = time.monotonic() + self.timeout_s
 
-    def recount_foreign_processes(self) -> None:
+    def count_foreign_processes(self) -> int:
         self._children = [child for child in self._children if child.is_open]
-        self.foreign_processes = max(0, self.monitor.process_count() - len(self._children))
+        return max(0, self.monitor.process_count() - len(self._children))
 
     def new_path(self, kind: str) -> Path:
         return self._folder / f"{kind}-{next(self._numbers)}"
@@ -201,7 +201,8 @@ class Session:
 
         `if_wrong` and `verdict` say what wrong numbers mean in this step, given that earlier ones were right.
         """
-        outcome = self._send_to_checker(side, index, seed, phase)
+        self.checker.solve(seed, phase, self._keep_answers)
+        outcome = self.send_to_checker(side, index) or self.checker.verify()
         self.checker.make_room()
         if not isinstance(outcome, FindingRecord):
             return outcome
@@ -209,16 +210,15 @@ class Session:
             raise Finding(verdict, if_wrong, *outcome.reasons, mismatches=outcome.mismatches)
         raise Finding.of(outcome)
 
-    def _send_to_checker(
-        self, side: RunningSide, index: int, seed: int, phase: str
-    ) -> list[TensorError] | FindingRecord:
-        size_bytes = self.checker.expect(seed, phase, side.runner().pack(index), self._keep_answers)
+    def send_to_checker(self, side: RunningSide, index: int) -> FindingRecord | None:
+        """Copy a step that `side` holds, unless its shapes or dtypes are wrong."""
+        size_bytes = self.checker.expect(side.runner().pack(index))
         if isinstance(size_bytes, FindingRecord):
             return size_bytes
         for offset in range(0, size_bytes, self.channel.size_bytes):
             side.runner().put(offset)
             self.checker.take(offset)
-        return self.checker.verify()
+        return None
 
     def block(self, side: RunningSide, window: str, seeds: list[int], phase: str) -> Block:
         self.await_standby()

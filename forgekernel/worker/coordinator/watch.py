@@ -65,7 +65,7 @@ def _warm_targets(session: Session, watch: WatchRequest) -> Targets:
 
 
 def _attempt(session: Session, targets: Targets, request: GateRequest) -> WatchReply:
-    session.recount_foreign_processes()
+    session.foreign_processes = session.count_foreign_processes()
     gate, result = Gate(request), None
     with contextlib.suppress(_Superseded):
         session.limits.interrupt()

@@ -66,3 +66,5 @@ class Side:
     checkout: Checkout | None = None
     # Contents that are used in place of files, by path from the implementation's folder. `watch` sends each save so.
     pinned: dict[str, bytes] = field(default_factory=dict)
+    # The scenarios in which it may be wrong.
+    waive: list[str] = field(default_factory=list)

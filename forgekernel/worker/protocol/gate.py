@@ -7,6 +7,7 @@ from .cards import Side, Workload
 from .findings import FindingRecord
 from .measurements import Check, RawReading, SpeedComparison
 from .requests import CardRequest
+from .scenarios import ScenarioReport, ScenarioSettings
 
 
 @dataclass(frozen=True)
@@ -49,6 +50,7 @@ class SideResult:
     # By workload. A side has no comparison on a workload whose target it is.
     readings: dict[str, RawReading] = field(default_factory=dict)
     comparisons: dict[str, SpeedComparison] = field(default_factory=dict)
+    scenarios: list[ScenarioReport] = field(default_factory=list)
     # Why a reference cannot run a workload.
     missing: dict[str, str] = field(default_factory=dict)
     finding: FindingRecord | None = None
@@ -88,6 +90,8 @@ class GateRequest(CardRequest[GateResult]):
     thresholds: Thresholds | None
     # Only the numbers and the comparison, for the first verdict of `watch`.
     quick: bool = False
+    # None: candidates are called only on the workloads and the checks.
+    scenarios: ScenarioSettings | None = None
 
     @property
     def stages(self) -> int:

@@ -3,10 +3,11 @@
 from dataclasses import dataclass
 from typing import Protocol
 
-from .cards import CardSpec, DeviceName, Side, Workload
+from .cards import CardSpec, DeviceName, Implementation, Side, Workload
 from .findings import FindingRecord, TensorError
 from .measurements import KernelTime
 from .rpc import Call
+from .scenarios import Autotuned, Observation, Outline, Repeated, Scenario
 
 
 @dataclass(frozen=True)
@@ -71,6 +72,15 @@ class MissingWindow:
     restart: bool = False
 
 
+@dataclass(frozen=True)
+class SanitizedRun:
+    """Tells the process under compute-sanitizer what to run."""
+
+    card: CardSpec
+    side: Side
+    scenarios: list[Scenario]
+
+
 class RunnerCalls(Protocol):
     """A runner runs one implementation. It holds the steps of its last request, so that any of them can be checked."""
 
@@ -119,6 +129,12 @@ class RunnerCalls(Protocol):
     def peak_memory(self, seed: int, phase: str) -> int:
         """The peak memory of one step, in bytes."""
 
+    def scenario(self, scenario: Scenario, edits_file: str | None) -> Observation | None:
+        """Run a scenario and hold its results. Returns its outcome if that is known without the checker."""
+
+    def autotuned(self) -> dict[str, Autotuned]:
+        """The `triton.autotune` kernels that the last scenario launched."""
+
     def pack(self, index: int) -> dict[str, TensorLayout]:
         """Choose a held step for the checker: its results, and the inputs that it had to leave alone."""
 
@@ -138,14 +154,35 @@ class CheckerCalls(Protocol):
     def open(self, workload: Workload, constant_seed: int) -> Costs:
         """Make this the workload of all further checks."""
 
-    def expect(self, seed: int, phase: str, layouts: dict[str, TensorLayout], keep: bool) -> int | FindingRecord:
-        """Allocate room for a step and return its size in bytes. With `keep`, the oracle's answer is cached."""
+    def solve(self, seed: int, phase: str, keep: bool) -> None:
+        """Compute the oracle's answers for a step of the open workload. With `keep`, they are cached."""
+
+    def expect(self, layouts: dict[str, TensorLayout]) -> int | FindingRecord:
+        """Allocate room for the results of the step or scenario that was solved last. Returns their size in bytes."""
 
     def take(self, offset: int) -> None:
         """Copy the tensor channel into the expected tensors, from this offset on."""
 
     def verify(self) -> list[TensorError] | FindingRecord:
         """Compare the received step with the oracle. Returns every error beside its limit."""
+
+    def open_scenarios(self, base: Scenario, edits_file: str | None) -> Outline | Observation:
+        """Solve the plain call that the next scenarios derive from, or say why they must all be skipped."""
+
+    def cost(self, workload: Workload, phase: str) -> tuple[float, float]:
+        """The FLOPs and the bytes of a step, by the card's counts."""
+
+    def solve_scenario(self, scenario: Scenario) -> Observation | None:
+        """Compute the oracle's answers for a scenario, or say why it must be skipped."""
+
+    def judge_scenario(self, scenario: Scenario) -> Observation:
+        """Compare the received results with the oracle's, and describe any error."""
+
+    def plan_repeats(self, scenario: Scenario, param: str, elements: int) -> Repeated | Observation:
+        """Find how to repeat the inputs along `param` until one has more than `elements`, or say why that fails."""
+
+    def script(self, scenario: Scenario, kernel: Implementation) -> str:
+        """Write a script that runs the scenario on this kernel."""
 
     def make_room(self) -> None:
         """Give free memory back, unless the GPU is nearly empty."""

@@ -67,6 +67,7 @@ def earlier_forms(request: Request[object]) -> list[object]:
         return [data, {"sustained_phase": None} | data]
     if isinstance(request, GateRequest):
         del data["schema_version"]
+        data.pop("scenarios", None)
         sides = data.pop("sides")
         flat = [
             side["implementation"] | side.get("checkout", {}) | {key: side[key] for key in side.keys() & {"python"}}

@@ -1,7 +1,7 @@
 """Make the inputs of a step from a seed, and run the step. Every process makes the same inputs from one seed."""
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from types import ModuleType
 from typing import Any
@@ -112,27 +112,31 @@ class Cases:
                 raise Finding(
                     "incorrect", f"grad_{name} is None: {name} is detached, or the backward returns none for it."
                 )
-        return {name: self._plain(name, gradient) for name, gradient in zip(leaves, gradients, strict=True)}
+        return {name: _plain(name, gradient, self._device) for name, gradient in zip(leaves, gradients, strict=True)}
 
     def forward(self, function: Kernel, case: Case) -> Tensors:
-        names, returned = self.card.outputs, function(**case.inputs)
-        values = tuple(returned) if isinstance(returned, tuple | list) else (returned,)
-        if len(values) != len(names):
-            raise Finding("incorrect", f"It returned {len(values)} values; the operator returns {', '.join(names)}.")
-        return {name: self._plain(name, value) for name, value in zip(names, values, strict=True)}
+        return named_outputs(function(**case.inputs), self.card.outputs, self._device)
 
-    def _plain(self, name: str, value: object) -> torch.Tensor:
-        if not isinstance(value, torch.Tensor):
-            raise Finding("incorrect", f"{name} is {'None' if value is None else type(value).__name__}, not a tensor.")
-        if type(value) is not torch.Tensor:
-            raise Finding(
-                "rejected",
-                f"{name} is a {type(value).__name__}, a subclass that can put off its work until it is read. "
-                "Return a plain torch.Tensor.",
-            )
-        if value.device.type != self._device or value.layout != torch.strided:
-            raise Finding("incorrect", f"{name} is not a dense tensor on the inputs' device ({self._device}).")
-        return value
+
+def named_outputs(returned: object, names: Sequence[str], device: str) -> Tensors:
+    values = tuple(returned) if isinstance(returned, tuple | list) else (returned,)
+    if len(values) != len(names):
+        raise Finding("incorrect", f"It returned {len(values)} values; the operator returns {', '.join(names)}.")
+    return {name: _plain(name, value, device) for name, value in zip(names, values, strict=True)}
+
+
+def _plain(name: str, value: object, device: str) -> torch.Tensor:
+    if not isinstance(value, torch.Tensor):
+        raise Finding("incorrect", f"{name} is {'None' if value is None else type(value).__name__}, not a tensor.")
+    if type(value) is not torch.Tensor:
+        raise Finding(
+            "rejected",
+            f"{name} is a {type(value).__name__}, a subclass that can put off its work until it is read. "
+            "Return a plain torch.Tensor.",
+        )
+    if value.device.type != device or value.layout != torch.strided:
+        raise Finding("incorrect", f"{name} is not a dense tensor on the inputs' device ({device}).")
+    return value
 
 
 def _compile_each_shape_apart() -> None:

@@ -1,38 +1,26 @@
 """Compute the oracle's answers, and compare a runner's results with them."""
 
 import math
-from dataclasses import dataclass
 
 import torch
 
 from ..hardware.devices import open_device
-from ..protocol.cards import CardSpec, DeviceName, Workload
-from ..protocol.findings import Finding, FindingRecord, TensorError
+from ..protocol.cards import CardSpec, DeviceName, Implementation, Workload
+from ..protocol.findings import FindingRecord, TensorError
 from ..protocol.runtime import ChannelAddress, CheckerCalls, Costs, TensorLayout
+from ..protocol.scenarios import Observation, Outline, Repeated, Scenario
 from . import tolerance
-from .cases import Case, Cases, Tensors, same_bits
+from .answers import Answers
+from .cases import Case, Cases, Tensors
 from .loader import load_implementation, load_module
-from .tensor_channel import TensorChannel, dtype_name
-
-
-@dataclass
-class _Answers:
-    key: tuple[int, str]
-    inputs: Tensors
-    truths: dict[str, tolerance.Truth]
-    dtypes: dict[str, list[str]]
-    limits: dict[str, dict[str, float]]
-    # The tensors on which the trusted reference is itself over a limit.
-    disputed: set[str]
-
-    @property
-    def size_bytes(self) -> int:
-        return sum(each.nbytes for each in (*self.inputs.values(), *(truth.tensor for truth in self.truths.values())))
+from .scenario_checker import ScenarioChecker, why_skipped
+from .tensor_channel import TensorChannel
 
 
 class Checker(CheckerCalls):
     cases: Cases
     channel: TensorChannel
+    _scenarios: ScenarioChecker
 
     def start(self, card: CardSpec, device: DeviceName) -> None:
         self.card = card
@@ -41,9 +29,11 @@ class Checker(CheckerCalls):
         if absent := [name for name in ("make_inputs", "oracle", "flops", "bytes_moved") if not hasattr(self.op, name)]:
             raise ValueError(f"op.py does not define {', '.join(absent)}")
         self._trusted = load_implementation(card.trusted, card)
-        self._answers: _Answers | None = None
+        # Those of the step or scenario that was solved last, and for a step its seed and phase.
+        self._answers: Answers | None = None
+        self._solved: tuple[int, str] | None = None
         # Answers that a watch will ask for again after every save.
-        self._kept: dict[tuple[int, str], _Answers] = {}
+        self._kept: dict[tuple[int, str], Answers] = {}
         self._received: Tensors = {}
 
     def create_channel(self, folder: str) -> ChannelAddress:
@@ -51,7 +41,7 @@ class Checker(CheckerCalls):
         return self.channel.address
 
     def open(self, workload: Workload, constant_seed: int) -> Costs:
-        self._answers = None
+        self._answers = self._solved = None
         self.cases = Cases(self.card, self.op, workload, self.device.name, constant_seed)
         self.cases.require_repeatable(constant_seed)
         self.make_room()
@@ -73,7 +63,7 @@ class Checker(CheckerCalls):
         most_steps = max(1, self.device.budget_bytes // max(1, self.cases.input_bytes))
         return Costs(flops, moved, self.device.cache_bytes, most_steps)
 
-    def _solve(self, seed: int, phase: str) -> _Answers:
+    def _solve(self, seed: int, phase: str) -> Answers:
         case = self.cases.make(seed, phase)
         wide = getattr(torch, self.card.oracle_dtype)
         inputs = {
@@ -86,21 +76,15 @@ class Checker(CheckerCalls):
         truths = {name: tolerance.Truth(tensor) for name, tensor in self.cases.step(self.op.oracle, exact).items()}
         case.upstream = exact.upstream and [gradient.to(self.cases.dtype) for gradient in exact.upstream]
         del inputs, exact
-        answers = _Answers((seed, phase), self.cases.read_only(case), truths, {}, {}, set())
+        answers = Answers(truths, self.cases.read_only(case))
         for name, tensor in self.cases.step(self._trusted, self.cases.make(seed, phase)).items():
-            if tensor.shape != truths[name].tensor.shape:
-                raise ValueError(f"the trusted reference and the oracle disagree on the shape of {name}")
-            # Libraries differ on whether a scalar loss comes back in float32 or in the inputs' dtype.
-            dtypes = {tensor.dtype} | ({torch.float32, self.cases.dtype} if tensor.dim() == 0 else set())
-            answers.dtypes[name] = sorted(dtype_name(dtype) for dtype in dtypes)
-            answers.limits[name] = {}
-            for measure, error in truths[name].errors(tensor).items():
-                answers.limits[name][measure] = tolerance.limit(self.cases.dtype, measure, error.size)
-                if error.size > answers.limits[name][measure]:
-                    answers.disputed.add(name)
+            errors = answers.trusted_errors(name, tensor, self.cases.dtype)
+            answers.limits[name] = {each: tolerance.limit(self.cases.dtype, each, errors[each]) for each in errors}
+            if any(errors[each] > answers.limits[name][each] for each in errors):
+                answers.disputed.add(name)
         return answers
 
-    def _look_up(self, seed: int, phase: str, keep: bool) -> _Answers:
+    def _look_up(self, seed: int, phase: str, keep: bool) -> Answers:
         if (seed, phase) in self._kept:
             return self._kept[seed, phase]
         try:
@@ -116,17 +100,15 @@ class Checker(CheckerCalls):
             self._kept[seed, phase] = answers
         return answers
 
-    def expect(self, seed: int, phase: str, layouts: dict[str, TensorLayout], keep: bool) -> int | FindingRecord:
-        if self._answers is None or self._answers.key != (seed, phase):
-            self._answers = None
-            self._answers = self._look_up(seed, phase, keep)
-        answers = self._answers
-        for name, truth in answers.truths.items():
-            shape, dtype = layouts[name].shape, layouts[name].dtype
-            if shape != list(truth.tensor.shape):
-                return Finding("incorrect", f"{name} has shape {shape}, not {list(truth.tensor.shape)}.").record
-            if dtype not in answers.dtypes[name]:
-                return Finding("incorrect", f"{name} is {dtype}, not {' or '.join(answers.dtypes[name])}.").record
+    def solve(self, seed: int, phase: str, keep: bool) -> None:
+        if self._solved != (seed, phase):
+            self._answers = self._solved = None
+            self._answers, self._solved = self._look_up(seed, phase, keep), (seed, phase)
+
+    def expect(self, layouts: dict[str, TensorLayout]) -> int | FindingRecord:
+        assert self._answers is not None
+        if misfit := self._answers.misfit(layouts):
+            return misfit
         self._received = {
             name: torch.empty(layout.shape, dtype=getattr(torch, layout.dtype), device=self.device.name)
             for name, layout in layouts.items()
@@ -139,46 +121,52 @@ class Checker(CheckerCalls):
         self.device.synchronize()
 
     def verify(self) -> list[TensorError] | FindingRecord:
-        answers, received, self._received = self._answers, self._received, {}
-        assert answers is not None
-        for name, original in answers.inputs.items():
-            if not same_bits(original, received[name].to(original.dtype)):
-                reason = f"It changed the {name}. Only inputs that the card lists as `overwritable` may be written."
-                return Finding("rejected", reason).record
-        errors: list[TensorError] = []
-        reasons, mismatches = [], []
-        for name, truth in answers.truths.items():
-            measured, limits = truth.errors(received[name]), answers.limits[name]
-            rows = [
-                TensorError(name, measure, list(place), size if math.isfinite(size) else None, limits[measure])
-                for measure, (size, place) in measured.items()
-            ]
-            errors += rows
-            if over := [row for row in rows if row.error is None or row.error > row.limit]:
-                reasons.append(_sentence(over, received[name], truth.tensor))
-                if name in answers.disputed:
-                    reasons.append(f"The card's trusted reference fails on {name} too: it, or the oracle, is wrong.")
-                mismatches += over
-        if reasons:
-            return Finding("incorrect", *reasons, mismatches=mismatches).record
-        return errors
+        received, self._received = self._received, {}
+        assert self._answers is not None
+        return self._answers.compare(received)
 
+    def open_scenarios(self, base: Scenario, edits_file: str | None) -> Outline | Observation:
+        self._answers = self._solved = None
+        edits = load_module(edits_file) if edits_file else None
+        try:
+            self._scenarios = ScenarioChecker(self.card, self.op, self._trusted, base, edits)
+        except Exception as error:
+            return self._skip(error)
+        return self._scenarios.outline()
 
-def _sentence(over: list[TensorError], got: torch.Tensor, wanted: torch.Tensor) -> str:
-    parts = []
-    for row in over if got.dim() else over[:1]:
-        size = "not finite" if row.error is None else f"{row.error:.2e}"
-        where = _where(row)
-        parts.append(f"{size} in {where} (limit {row.limit:.2e})")
-    name, place = over[-1].tensor, over[-1].place
-    opening = f"{name} is off"
-    if len(place) == got.dim():
-        opening = f"{name}{place or ''} is {got[*place]:.6g} where the oracle has {wanted[*place]:.6g}"
-    return f"{opening}. The relative error is {', '.join(parts)}."
+    def _skip(self, error: Exception) -> Observation:
+        """A card need not support every scenario. But an error that has broken the device is raised again here."""
+        self.device.synchronize()
+        return Observation("skipped", why_skipped(error))
 
+    def cost(self, workload: Workload, phase: str) -> tuple[float, float]:
+        itemsize = getattr(torch, workload.dtype).itemsize
+        try:
+            flops = self.op.flops(phase=phase, **workload.params)
+            return float(flops), float(self.op.bytes_moved(phase=phase, itemsize=itemsize, **workload.params))
+        except (ArithmeticError, ValueError, AssertionError):
+            return 0.0, 0.0  # The card may not support this shape, which solving it will tell.
 
-def _where(error: TensorError) -> str:
-    """A tensor with one axis is a single row, which has no index."""
-    if error.measure == "tensor":
-        return "the whole tensor"
-    return f"{error.measure} {error.place}" if error.place else f"its only {error.measure}"
+    def solve_scenario(self, scenario: Scenario) -> Observation | None:
+        self._answers = None
+        self._scenarios.require_edit(scenario)
+        try:
+            self._scenarios.solve(scenario)
+        except Exception as error:
+            return self._skip(error)
+        self._answers = self._scenarios.answers
+        self.make_room()
+        return None
+
+    def judge_scenario(self, scenario: Scenario) -> Observation:
+        received, self._received = self._received, {}
+        return self._scenarios.judge(scenario, received)
+
+    def plan_repeats(self, scenario: Scenario, param: str, elements: int) -> Repeated | Observation:
+        try:
+            return self._scenarios.plan_repeats(scenario, param, elements)
+        except Exception as error:
+            return self._skip(error)
+
+    def script(self, scenario: Scenario, kernel: Implementation) -> str:
+        return "" if self.solve_scenario(scenario) else self._scenarios.script(scenario, kernel)

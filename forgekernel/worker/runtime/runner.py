@@ -16,15 +16,19 @@ from ..protocol.cards import CardSpec, DeviceName, Side, Workload
 from ..protocol.findings import Finding
 from ..protocol.measurements import KernelTime
 from ..protocol.runtime import Block, ChannelAddress, MissingWindow, RunnerCalls, TensorLayout
+from ..protocol.scenarios import Autotuned, Observation, Scenario
 from ..windows import Step, Unmeasurable, busy, call, graph, pipelined, sustained, timeline, waiting
 from .cases import Case, Cases, Kernel, Tensors, same_bits, snapshot
 from .loader import load_module, load_side
 from .prewarm import prewarm
+from .scenario_runner import ScenarioRunner
 from .tensor_channel import TensorChannel, layouts_of
 
 _TRACE_ATTEMPTS = 3
 _LATE_WRITE_WAIT_S = 0.05
 _HOLD_MS = 20.0
+# Compilers and progress bars start threads that stay, but not in one step after another.
+_THREAD_STARTS = 3
 # Several threads may wait at once, and for longer in all than a batch takes.
 _MOST_WAITING = 0.9
 
@@ -39,9 +43,10 @@ class Runner(RunnerCalls):
         self.device = open_device(device)
         self.op = load_module(card.op_file)
         # The steps of the last request. The coordinator picks among them afterwards, for the checker.
-        self._held: list[tuple[Case, Tensors]] = []
+        self._held: list[tuple[Case | None, Tensors]] = []
         self._packed: Tensors = {}
         self._import_s = 0.0
+        self._scenarios: ScenarioRunner | None = None
 
     @property
     def gpu(self) -> Gpu:
@@ -112,8 +117,8 @@ class Runner(RunnerCalls):
         return step_s
 
     def repeat(self, seed: int, phase: str, count: int, budget_s: float) -> int:
-        threads = set(threading.enumerate())
         self.step(seed, phase)
+        threads, steps_with_new_threads = set(threading.enumerate()), 0
         first, furthest = self._held[0], 0.0
         held = [first]
         end = time.monotonic() + budget_s
@@ -121,8 +126,12 @@ class Runner(RunnerCalls):
             (case,) = self._prepare([seed], phase)
             with self.device.poisoned():
                 results = self._step(case)()
-            if set(threading.enumerate()) - threads:
-                raise Finding("rejected", "It returned while a thread that it had started was still running.")
+            steps_with_new_threads += not threads.issuperset(running := threading.enumerate())
+            threads.update(running)
+            if steps_with_new_threads > _THREAD_STARTS:
+                raise Finding(
+                    "rejected", "Step after step, it returns while a thread that it started is still running."
+                )
             with self.device.aside():
                 results = snapshot(results)
                 distance = max(_distance(first[1][name], tensor) for name, tensor in results.items())
@@ -218,9 +227,21 @@ class Runner(RunnerCalls):
             lambda: self._step(self._prepare([seed], phase)[0]), self.cases.constant_bytes
         )
 
+    def scenario(self, scenario: Scenario, edits_file: str | None) -> Observation | None:
+        self._held, self._packed = [], {}
+        self._scenarios = self._scenarios or ScenarioRunner(self.card, self.op, self.function, self.device, edits_file)
+        outcome = self._scenarios.run(scenario)
+        if isinstance(outcome, Observation):
+            return outcome
+        self._held = [(None, outcome)]
+        return None
+
+    def autotuned(self) -> dict[str, Autotuned]:
+        return self._scenarios.autotuned() if self._scenarios else {}
+
     def pack(self, index: int) -> dict[str, TensorLayout]:
         case, results = self._held[index]
-        self._packed = results | self.cases.read_only(case)
+        self._packed = results | self.cases.read_only(case) if case else results
         return layouts_of(self._packed)
 
     def put(self, offset: int) -> None:

@@ -1,4 +1,4 @@
-"""How far a tensor is from the oracle's, and how far it may be."""
+"""Measure how far a tensor is from the oracle's, and decide how far it may be."""
 
 import math
 from typing import NamedTuple
@@ -26,6 +26,15 @@ def limit(dtype: torch.dtype, measure: str, trusted_error: float) -> float:
     return min(cap, max(floor, MULTIPLE * trusted_error))
 
 
+def scenario_limit(dtype: torch.dtype, measure: str, trusted_error: float, *, autocast: bool) -> float:
+    """Scenarios are often ill-conditioned, so their limit is twice the usual one and follows any trusted error.
+
+    Autocast may round every product of a kernel to bf16, so under it the limit is at least the highest for bf16.
+    """
+    floor = _BOUNDS[torch.bfloat16][measure][1] if autocast else 2 * _BOUNDS[dtype][measure][0]
+    return max(floor, 2 * MULTIPLE * trusted_error)
+
+
 def _slices(tensor: torch.Tensor) -> tuple[torch.Tensor, ...]:
     width = tensor.shape[-1] if tensor.dim() else 1
     return torch.split(tensor.detach().reshape(-1, width), max(1, _SLICE_ELEMENTS // width))
@@ -50,10 +59,13 @@ class Truth:
     A row is a run along the last axis. Its scale is its own norm, or the mean row's if that is larger, because a row
     that cancels to nearly nothing still carries the rounding error of ordinary terms. An element's scale is its own
     magnitude plus its row's mean magnitude, so the many small terms of a row count beside its few large ones.
+    No element's scale is less than `least_scale`.
     """
 
-    def __init__(self, tensor: torch.Tensor) -> None:
-        self.tensor = tensor.detach()
+    def __init__(self, tensor: torch.Tensor, *, least_scale: float = 0.0, may_be_empty: bool = False) -> None:
+        self.tensor, self.least_scale = tensor.detach(), least_scale
+        if may_be_empty and tensor.numel() == 0:
+            return
         if tensor.numel() == 0 or not tensor.is_floating_point():
             raise ValueError("each result of the oracle must be a floating-point tensor that is not empty")
         norms = torch.cat([part.double().norm(dim=1) for part in _slices(tensor)])
@@ -61,10 +73,18 @@ class Truth:
         self._norm = norms.norm()
         if not self._norm.isfinite():
             raise ValueError("the oracle returned NaN or infinity, so nothing can be checked against it")
-        self._row_norms = norms.clamp(min=norms.mean())
-        self._row_magnitudes = magnitudes.clamp(min=magnitudes.mean())
+        self._norm.clamp_(min=least_scale * math.sqrt(tensor.numel()))
+        self._row_norms = norms.clamp(min=norms.mean()).clamp_(min=least_scale * math.sqrt(tensor.numel() / len(norms)))
+        self._row_magnitudes = magnitudes.clamp(min=magnitudes.mean()).clamp_(min=least_scale)
+
+    def elements_over(self, got: torch.Tensor, limit: float) -> torch.Tensor:
+        """A mask of the elements whose error is over the limit."""
+        scale = self.tensor.abs() + self._row_magnitudes.view(*self.tensor.shape[:-1], 1).to(self.tensor.dtype)
+        return (~((got.to(self.tensor.dtype) - self.tensor).abs() <= limit * scale)).reshape(self.tensor.shape)
 
     def errors(self, got: torch.Tensor) -> dict[str, Error]:
+        if self.tensor.numel() == 0:
+            return {}
         shape = tuple(self.tensor.shape)
         row_errors = []
         element = Error(0.0, (0,) * len(shape))
@@ -73,7 +93,7 @@ class Truth:
             distance = (theirs.to(mine.dtype) - mine).abs_()
             row_errors.append(torch.linalg.vector_norm(distance, dim=1, dtype=torch.float64))
             scale = mine.abs().add_(self._row_magnitudes[row : row + len(mine), None])
-            size, index = _relative(distance, scale).view(-1).max(dim=0)
+            size, index = _relative(distance, scale).flatten().max(dim=0)
             if size.item() > element.size:
                 element = Error(size.item(), _place(row * mine.shape[1] + int(index), shape))
             row += len(mine)

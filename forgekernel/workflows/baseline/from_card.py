@@ -115,7 +115,7 @@ def archive_references(
         notes += runs.spread_notes(spread, f"The runs of {workload.name}")
     notes += reading_notes(best, max(run.foreign_processes for run, _ in measured))
     if environment.device == "cpu":
-        notes.append("This is CPU time on one thread, and says nothing of a GPU. The host-bound check was not made.")
+        notes.append("This is CPU time on one thread. It says nothing about GPU speed or launch overhead.")
 
     raw = {each.workload: kept.result.readings[kept.readings.index(each)] for each in best}
     found = signatures.from_cupti(raw)

@@ -182,7 +182,9 @@ class Context(Host):
     def cache_file(self, device: str) -> Path | None:
         cache = self.workspace.cache_file(self.backend.name) if device == "cuda" else None
         if cache and not cache.is_file():
-            raise UsageError(f"forge.toml names the cache {cache}, which is no file. Make it with `forge warmup`.")
+            raise UsageError(
+                f"forge.toml names the cache {cache}, but there is no such file. Make it with `forge warmup`."
+            )
         return cache
 
     def card_fields(self, workloads: Sequence[Workload], seed: int) -> CardFields:

@@ -67,8 +67,17 @@ def list_baselines(op: str, *, workloads: Sequence[str] = (), options: Options |
         found = [entry for entry in found if not entry.baseline.definitions.keys().isdisjoint(workloads)]
     else:
         found = entries(context)
-    notes = context.machine_notes() if found else []
+    notes = context.machine_notes() + _known_faults(context) if found else []
     return [replace(each, baseline=replace(each.baseline, notes=each.baseline.notes + notes)) for each in found]
+
+
+def _known_faults(context: Context) -> list[str]:
+    references = context.card.references if context.operator.card_folder else {}
+    return [
+        f"{name} is wrong in these scenarios, which its card waives: {', '.join(each.table.waive)}."
+        for name, each in references.items()
+        if each.table.waive
+    ]
 
 
 def in_force(

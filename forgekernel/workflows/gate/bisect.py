@@ -87,13 +87,15 @@ def bisect(
     min_speedup: float | None = None,
     phase: str | None = None,
     regime: str = "burst",
+    thorough: bool = False,
+    waive: Sequence[str] = (),
     options: Options | None = None,
 ) -> Bisection:
     """The card is the working tree's throughout. By default a commit is bad from half of the whole slowdown on."""
     context = Context(op, options)
     implementation, repository, older, newer = commits_of(candidate, good, bad)
     with versions.at_commit(context, implementation, older, "target") as target:
-        bench = _Bench(context, implementation, target, phase, regime)
+        bench = _Bench(context, implementation, target, phase, regime, thorough, waive)
         first = bench.gate(newer, workloads, 1.0 if min_speedup is None else min_speedup)
         search = _Search(bench, repository, first, newer, min_speedup)
         search.narrow(older, newer)
@@ -118,10 +120,20 @@ class _Bench:
     target: Side
     phase: str | None
     regime: str
+    thorough: bool
+    waive: Sequence[str]
 
     def gate(self, commit: Commit, workloads: Sequence[str], threshold: float) -> Result:
         with versions.at_commit(self.context, self.current, commit, "candidate") as side:
-            plan = plan_check(self.context, [side], self.context.workloads(workloads), self.phase, None)
+            plan = plan_check(
+                self.context,
+                [side],
+                self.context.workloads(workloads),
+                self.phase,
+                None,
+                thorough=self.thorough,
+                waive=self.waive,
+            )
             plan = plan_gate(plan, threshold, regimes=[self.regime], target=self.target)
             return gate_result(run_plan(plan, commit.short), self.regime)
 

@@ -24,12 +24,18 @@ def check(
     workloads: Sequence[str] = (),
     phase: str | None = None,
     seed: int | None = None,
+    thorough: bool = False,
+    waive: Sequence[str] = (),
     options: Options | None = None,
 ) -> Result:
     """Check `FILE` or `FILE:FUNCTION` against the oracle and the rules of fair timing."""
     context = Context(op, options)
     selected, side = context.workloads(workloads), candidate_at(candidate)
-    return check_result(run_plan(plan_check(context, [side], selected, phase, seed), Path(side.name).name))
+    return check_result(
+        run_plan(
+            plan_check(context, [side], selected, phase, seed, thorough=thorough, waive=waive), Path(side.name).name
+        )
+    )
 
 
 def gate(
@@ -44,6 +50,8 @@ def gate(
     regime: str = "burst",
     against: str | None = None,
     against_python: str | None = None,
+    thorough: bool = False,
+    waive: Sequence[str] = (),
     options: Options | None = None,
 ) -> Result:
     """Gate `FILE` or `FILE:FUNCTION`. With no baseline yet, one is measured and archived first.
@@ -55,7 +63,7 @@ def gate(
         if against is not None or against_python is not None:
             versions.require_live(frozen=frozen)
             target = stack.enter_context(versions.other_version(context, side.implementation, against, against_python))
-        plan = plan_check(context, [side], context.workloads(workloads), phase, seed)
+        plan = plan_check(context, [side], context.workloads(workloads), phase, seed, thorough=thorough, waive=waive)
         plan = plan_gate(plan, min_speedup, regimes=[regime], frozen=frozen, target=target)
         run = run_plan(plan, Path(side.name).name)
     result = gate_result(run, regime)

@@ -26,6 +26,8 @@ def compare(
     workloads: Sequence[str] = (),
     phase: str | None = None,
     seed: int | None = None,
+    thorough: bool = False,
+    waive: Sequence[str] = (),
     options: Options | None = None,
 ) -> Ranking:
     """Rank each `FILE` or `FILE:FUNCTION` beside the named `references`, by default all that can run here.
@@ -35,7 +37,7 @@ def compare(
     """
     context = Context(op, options)
     files = candidates_at(candidates, references, no_refs=no_refs)
-    plan = plan_check(context, files, context.workloads(workloads), phase, seed)
+    plan = plan_check(context, files, context.workloads(workloads), phase, seed, thorough=thorough, waive=waive)
     plan, unavailable = (plan, []) if no_refs else with_references(plan, references)
     device = plan.workloads[0].device
     thresholds = verdict.thresholds(verdict.NO_THRESHOLD, device, least_pairs=verdict.PAIRS_FOR_A_NARROW_INTERVAL)

@@ -53,6 +53,7 @@ def request_for(plan: GatePlan) -> GateRequest:
         targets=plan.targets,
         thresholds=plan.thresholds,
         quick=plan.quick,
+        scenarios=plan.scenarios,
     )
 
 

@@ -8,8 +8,10 @@ from forgekernel import verdict
 from forgekernel.archive.records import Baseline
 from forgekernel.cards import GateTable, Workload, find_implementation
 from forgekernel.errors import UsageError
+from forgekernel.util import config_files
 from forgekernel.worker.protocol.cards import Side
 from forgekernel.worker.protocol.gate import Target, Thresholds
+from forgekernel.worker.protocol.scenarios import ScenarioSettings
 from forgekernel.workflows.common.context import Context, new_seed, require_positive
 from forgekernel.workflows.gate.targets import archived_targets
 
@@ -28,6 +30,8 @@ class GatePlan:
     targets: dict[str, Target] = field(default_factory=dict)
     # None: the sides are checked and not compared.
     thresholds: Thresholds | None = None
+    # None: the candidates are called only on the workloads and the card's checks.
+    scenarios: ScenarioSettings | None = None
     # Only the numbers and the comparison, for the first verdict of `watch`.
     quick: bool = False
     # The archived records that named the targets, by workload, and what the user should know about them.
@@ -53,13 +57,22 @@ def candidate_at(location: Path | str) -> Side:
 
 
 def plan_check(
-    context: Context, sides: Sequence[Side], workloads: list[Workload], phase: str | None, seed: int | None
+    context: Context,
+    sides: Sequence[Side],
+    workloads: list[Workload],
+    phase: str | None,
+    seed: int | None,
+    *,
+    thorough: bool = False,
+    waive: Sequence[str] = (),
 ) -> GatePlan:
+    card, waived = context.card, list(config_files.listed(waive))
     return GatePlan(
         context=context,
-        sides=list(sides),
+        sides=[replace(each, waive=[*waived, *card.waivers_of(each.implementation)]) for each in sides],
+        scenarios=card.scenario_settings(thorough=thorough),
         workloads=workloads,
-        phase=context.card.checked_phase(phase or context.card.phase),
+        phase=card.checked_phase(phase or card.phase),
         seed=new_seed() if seed is None else seed,
     )
 

@@ -1,6 +1,7 @@
 """Profile a candidate with Nsight Compute, and compare its signature with the baseline's."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from forgekernel import ncu
@@ -28,7 +29,8 @@ def profile(
     require_gpu(selected)
     baselines, notes = find_baselines(context, selected, measure=True)
     # Counters of a kernel that skips work would mislead, and the check yields CUPTI's table in case ncu fails.
-    run = run_plan(plan_check(context, [side], selected, phase, None), Path(side.name).name)
+    plan = replace(plan_check(context, [side], selected, phase, None), scenarios=None)
+    run = run_plan(plan, Path(side.name).name)
     if not (checked := check_result(run)).passed:
         failure = NoMeasurementError if checked.verdict == "error" else ForgeError
         lines = [f"{candidate} was not profiled: it fails `check`.", *checked.reasons, checked.traceback or ""]

@@ -8,11 +8,12 @@ from msgspec.structs import replace
 
 from forgekernel import verdict
 from forgekernel.archive.records import Unavailable
-from forgekernel.results import RankedKernel, Ranking, WorkloadRanking
+from forgekernel.results import RankedKernel, Ranking, ScenarioResult, WorkloadRanking
 from forgekernel.worker.protocol.measurements import SpeedComparison
 from forgekernel.worker.stats.intervals import Interval
 from forgekernel.workflows.common.context import place_of
 from forgekernel.workflows.gate.engine import PlanRun
+from forgekernel.workflows.gate.scenarios import scenario_results
 from forgekernel.workflows.gate.verdicts import check_result
 
 _ITSELF = Interval(1.0, 1.0, 1.0)
@@ -54,7 +55,13 @@ def _failed(run: PlanRun, place: int) -> RankedKernel:
         verdict=result.verdict,
         reasons=result.reasons,
         traceback=result.traceback,
+        scenarios=_exceptions(run, place),
     )
+
+
+def _exceptions(run: PlanRun, place: int) -> list[ScenarioResult]:
+    reports = [each for each in run.result.sides[place].scenarios if each.outcome != "right"]
+    return scenario_results(run.plan.context.workspace, f"{run.job}-{place}", reports)
 
 
 def _rank(run: PlanRun, workload: str, failed: list[RankedKernel], left_out: Sequence[Unavailable]) -> WorkloadRanking:
@@ -92,6 +99,7 @@ def _rank(run: PlanRun, workload: str, failed: list[RankedKernel], left_out: Seq
             speedup_high=interval.high,
             peak_memory_bytes=results[place].readings[workload].peak_memory_bytes,
             tied_with_next=place in ties,
+            scenarios=_exceptions(run, place),
         )
         ranked.append(_with_doubts(entry, comparisons[place], sides[target].name) if place != target else entry)
     return WorkloadRanking(workload, sides[base].name, ranked + failed, unavailable)

@@ -15,6 +15,7 @@ from forgekernel.worker.protocol.measurements import Check, Clocks, PairedTiming
 from forgekernel.workflows.common import signatures
 from forgekernel.workflows.common.context import place_of
 from forgekernel.workflows.common.readings import reading_from, reading_notes
+from forgekernel.workflows.gate import scenarios
 from forgekernel.workflows.gate.engine import PlanRun
 from forgekernel.workflows.gate.plan import GatePlan
 from forgekernel.workflows.gate.targets import SUSTAINED_SPREAD, sustained_target
@@ -41,6 +42,7 @@ def check_result(run: PlanRun, place: int = 0) -> Result:
         job=run.job,
         source_hash=measured.source_hash,
         checks=measured.checks,
+        scenarios=scenarios.scenario_results(plan.context.workspace, f"{run.job}-{place}", measured.scenarios),
         **place_of(run.origin, run.result.foreign_processes),
     )
     if measured.finding:
@@ -58,6 +60,8 @@ def check_result(run: PlanRun, place: int = 0) -> Result:
         for name in (each.name for each in plan.workloads)
     ]
     notes = reading_notes(list(readings.values()), max(run.origin.foreign_processes, run.result.foreign_processes))
+    known = plan.context.card.waivers_of(plan.sides[place].implementation)
+    notes += scenarios.unused_waivers([each for each in plan.sides[place].waive if each not in known], result.scenarios)
     return replace(result, reasons=[each.sentence for each in workloads], workloads=workloads, notes=notes)
 
 
@@ -78,6 +82,7 @@ def _margin(workload: str, checks: list[Check]) -> str:
 def _failed(result: Result, finding: FindingRecord, failed_on: str | None, names: Sequence[str]) -> Result:
     word: Verdict = "error" if finding.verdict == "card" else finding.verdict
     reasons = [f"{failed_on}: {reason}" if failed_on else reason for reason in finding.reasons]
+    reasons += scenarios.advice(result.scenarios)
     if failed_on:
         reasons.append(f"Repeat it with --seed {result.seed}.")
     workloads = [

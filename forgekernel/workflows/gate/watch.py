@@ -43,12 +43,17 @@ def watch(
     phase: str | None = None,
     seed: int | None = None,
     attempts: int | None = None,
+    thorough: bool = False,
+    waive: Sequence[str] = (),
     options: Options | None = None,
 ) -> Generator[Watch, None, None]:
     """Yield the watch so far: at its start, and after each verdict. It ends when closed, or after `attempts` saves."""
     require_attempts(attempts)
     context, side = Context(op, options), candidate_at(candidate)
-    plan = plan_gate(plan_check(context, [side], context.workloads(workloads), phase, seed), min_speedup)
+    plan = plan_gate(
+        plan_check(context, [side], context.workloads(workloads), phase, seed, thorough=thorough, waive=waive),
+        min_speedup,
+    )
     loop = _Loop(plan, attempts)
     yield loop.state
     job = WorkerJob(WatchRequest(**vars(request_for(plan))), context.options.timeout_s)

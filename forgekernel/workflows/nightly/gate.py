@@ -75,7 +75,15 @@ class Gate:
         card, threshold = self.context.card, run.min_speedup or verdict.NO_THRESHOLD
         need = run.op, run.backend, *run.workloads
         side = Side(run.candidate, self._implementation)
-        check = plan_check(self.context, [side], self.context.workloads(run.workloads), None, None)
+        check = plan_check(
+            self.context,
+            [side],
+            self.context.workloads(run.workloads),
+            None,
+            None,
+            thorough=self._entry.thorough,
+            waive=self._entry.waive,
+        )
         plan = functools.partial(
             plan_gate, check, threshold, regimes=run.regimes, least_pairs=verdict.PAIRS_FOR_A_NARROW_INTERVAL
         )
@@ -100,8 +108,11 @@ class Gate:
         workloads = [name for name in run.workloads if name not in unable]
         return replace(run, workloads=workloads, notes=list(dict.fromkeys([*run.notes, *notes, *unable.values()])))
 
-    def next_plan(self, wanted: GateProgress) -> GatePlan:
+    def next_plan(self, run: GateRun, wanted: GateProgress) -> GatePlan:
         plan = self._plan.only(wanted.workloads)
+        if run.results and all(each.speedup for each in run.results):
+            # This job only confirms a speed, and the first has passed the scenarios.
+            plan = dataclasses.replace(plan, scenarios=None)
         assert plan.thresholds is not None
         if "sustained" not in wanted.regimes:
             plan = dataclasses.replace(plan, thresholds=dataclasses.replace(plan.thresholds, sustained_sampling=None))

@@ -103,7 +103,7 @@ class Rounds:
             batches: dict[object, dict[int, GatePlan]] = {}
             for number in self._pending():
                 with self._isolated(number):
-                    plan = self._gates[number].next_plan(self._wanted[number])
+                    plan = self._gates[number].next_plan(self._runs[number], self._wanted[number])
                     batches.setdefault((self._runs[number].backend, plan.workloads[0].device), {})[number] = plan
             for batch in batches.values():
                 self._run_batch(batch)

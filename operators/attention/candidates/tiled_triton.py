@@ -149,6 +149,7 @@ class Attention(torch.autograd.Function):
         ctx: Any, q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, causal: bool, cu_seqlens: torch.Tensor | None
     ) -> torch.Tensor:
         q, k, v = (x.contiguous() for x in (q, k, v))
+        cu_seqlens = None if cu_seqlens is None else cu_seqlens.contiguous()
         out, log_sums = torch.empty_like(q), q.new_empty(q.shape[:3], dtype=torch.float32)
         _launch(_forward, (q, k, v, out, log_sums), q.shape[2], causal, cu_seqlens)
         ctx.save_for_backward(q, k, v, out, log_sums)

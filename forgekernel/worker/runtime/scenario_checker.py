@@ -1,0 +1,162 @@
+"""Compute the oracle's answers for scenarios, and say how a kernel's results differ from them."""
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from types import ModuleType
+
+import torch
+
+from ..protocol.cards import CardSpec, Implementation
+from ..protocol.findings import FindingRecord, it_raised
+from ..protocol.scenarios import Autograd, Observation, Outline, Repeated, Scenario
+from ..scenarios import huge
+from ..scenarios.calls import ScenarioCall
+from ..scenarios.script import script_for
+from ..scenarios.step import NotApplicable, Tensors, by_name
+from . import patterns, tolerance
+from .answers import Answers
+
+# A result this much smaller than usual has cancelled to nothing, and rounding errors are measured by the usual size.
+_VANISHING = 1e-3
+# An error of less than this many times its limit may be bad luck in rounding.
+_MARGINAL = 4.0
+_FLOATS = ["bfloat16", "float16", "float32"]
+_POWERS = (-1, 0, 1)
+
+
+class ScenarioChecker:
+    """For the scenarios that derive from one plain call, the `base`."""
+
+    def __init__(
+        self, card: CardSpec, op: ModuleType, trusted: Callable[..., object], base: Scenario, edits: ModuleType | None
+    ) -> None:
+        self._card, self._op, self._edits = card, op, edits
+        self._oracle, self._trusted = by_name(op.oracle, card.outputs), by_name(trusted, card.outputs)
+        self._usual_sizes: dict[str, float] = {}
+        self._base = base
+        self.answers = self._base_answers = self._solve(self._call(base))
+        self._usual_sizes = {name: float(each.tensor.abs().mean()) for name, each in self.answers.truths.items()}
+
+    def _call(self, scenario: Scenario) -> ScenarioCall:
+        return ScenarioCall(scenario, self._card, self._op, self._edits)
+
+    def outline(self) -> Outline:
+        inputs = {
+            name: each
+            for name, each in self._call(self._base).inputs(of_reference=True).items()
+            if torch.is_tensor(each)
+        }
+        return Outline(
+            {name: list(each.shape) for name, each in inputs.items()},
+            {name: list(self._base_answers.truths[name].tensor.shape) for name in self._card.outputs},
+            [name for name, each in inputs.items() if not each.is_floating_point()],
+        )
+
+    def _exact(self, call: ScenarioCall) -> Tensors:
+        return call.run(self._oracle, of_reference=True, dtype=getattr(torch, self._card.oracle_dtype))
+
+    def _solve(self, call: ScenarioCall) -> Answers:
+        answers = Answers({})
+        for name, tensor in self._exact(call).items():
+            if not tensor.isfinite().all():
+                raise NotApplicable(f"The oracle's {name} is not finite here.")
+            usual = self._usual_sizes.get(name, 0.0)
+            vanishes = not tensor.numel() or tensor.abs().mean() < _VANISHING * usual
+            answers.truths[name] = tolerance.Truth(tensor, least_scale=usual if vanishes else 0.0, may_be_empty=True)
+        autocast = Autograd("autocast") in call.scenario.variations
+        # A kernel for 16-bit workloads may multiply float32 inputs in TF32.
+        precision = getattr(torch, self._base.workload.dtype) if call.dtype == torch.float32 else call.dtype
+        # The trusted reference sees one copy, and so says nothing of the rounding in a float32 sum over all of them.
+        if precision == torch.float32 and any(isinstance(each, Repeated) for each in call.scenario.variations):
+            precision = torch.float16
+        for name, tensor in call.run(self._trusted, of_reference=True).items():
+            errors = answers.trusted_errors(name, tensor, call.dtype)
+            if not all(map(math.isfinite, errors.values())):
+                raise NotApplicable(f"The trusted reference's {name} is not finite here.")
+            answers.limits[name] = {
+                measure: tolerance.scenario_limit(precision, measure, error, autocast=autocast)
+                for measure, error in errors.items()
+            }
+            if autocast:
+                answers.dtypes[name] = _FLOATS
+        return answers
+
+    def require_edit(self, scenario: Scenario) -> None:
+        if scenario.edit and not hasattr(self._edits, scenario.edit):
+            raise ValueError(f"scenarios.py does not define {scenario.edit}, which card.toml names as an `edit`")
+
+    def solve(self, scenario: Scenario) -> None:
+        call, self.answers = self._call(scenario), self._base_answers
+        plain = replace(scenario, name=self._base.name, variations=[])
+        if plain != self._base or call.wrappers(of_reference=True) or Autograd("autocast") in scenario.variations:
+            self.answers = self._solve(call)
+
+    def judge(self, scenario: Scenario, received: Tensors) -> Observation:
+        outcome = self.answers.compare(received)
+        if not isinstance(outcome, FindingRecord):
+            # Under such a limit even a tensor of zeros would pass.
+            if loose := [name for name, limits in self.answers.limits.items() if limits.get("tensor", 0) >= 1]:
+                return Observation("skipped", f"The trusted reference is too far off to check {', '.join(loose)}.")
+            return Observation("right")
+        worst = max(outcome.mismatches, key=lambda each: math.inf if each.error is None else each.error / each.limit)
+        name, names = worst.tensor, list(dict.fromkeys(each.tensor for each in outcome.mismatches))
+        truth = self.answers.truths[name]
+        wrong = truth.elements_over(received[name], self.answers.limits[name]["element"])
+        inputs = self._call(scenario).inputs(of_reference=False).values()
+        offsets = [
+            each for each in inputs if torch.is_tensor(each) and each.dim() == 1 and not each.is_floating_point()
+        ]
+        sentence = outcome.reasons[names.index(name)]
+        if truth.tensor.dim():
+            sentence += f" {patterns.pattern(received[name], truth.tensor, wrong, [each.tolist() for each in offsets])}"
+        if others := [each for each in names if each != name]:
+            sentence += f" {', '.join(others)} {'is' if len(others) == 1 else 'are'} wrong too."
+        drawn = patterns.error_map(wrong)
+        marginal = worst.error is not None and worst.error < _MARGINAL * worst.limit
+        return Observation("wrong", sentence, drawn and f"{name} {list(wrong.shape)}\n{drawn}", marginal)
+
+    def script(self, scenario: Scenario, kernel: Implementation) -> str:
+        """For the scenario that was solved last."""
+        limits = {
+            name: self.answers.limits[name] | {"least_scale": truth.least_scale}
+            for name, truth in self.answers.truths.items()
+            if truth.tensor.numel()
+        }
+        return script_for(self._call(scenario), kernel, self._edits.__file__ if self._edits else None, limits)
+
+    def plan_repeats(self, scenario: Scenario, param: str, elements: int) -> Repeated:
+        """Find how to repeat the inputs along `param` until one has more than `elements`, by asking the oracle.
+
+        It raises unless the case, when it is repeated twice, gives each result again times a power of two.
+        """
+        size = scenario.workload.params[param]
+        assert isinstance(size, int)
+        longer = replace(scenario.workload, params=scenario.workload.params | {param: 2 * size})
+        call, twice = self._call(scenario), self._call(replace(scenario, workload=longer))
+        once, doubled = (each.inputs(of_reference=True) | self._exact(each) for each in (call, twice))
+        axes = {
+            name: axis
+            for name, each in once.items()
+            if torch.is_tensor(each) and not name.startswith("grad_")
+            for axis in range(each.dim())
+            if doubled[name].shape[axis] == 2 * each.shape[axis] > 0
+        }
+        results = self._exact(call)
+        with huge.with_repeated_inputs(self._oracle, 2, axes, {}) as run:
+            folded = call.run(run, of_reference=True, dtype=getattr(torch, self._card.oracle_dtype))
+        powers = {}
+        for name, result in results.items():
+            fitting = [each for each in _POWERS if (folded[name] - result * 2.0**each).norm() <= 1e-5 * result.norm()]
+            if not (fitting and axes):
+                raise NotApplicable(f"The entries along {param} are not independent of each other.")
+            powers[name] = fitting[0]
+        if call.dtype == torch.float16 and any(powers.values()):
+            raise NotApplicable("A sum or a mean over so many entries leaves the range of float16.")
+        return Repeated(elements // max(once[name].numel() for name in axes) + 2, axes, powers)
+
+
+def why_skipped(error: Exception) -> str:
+    if isinstance(error, NotApplicable):
+        return str(error)
+    return f"The card's inputs, oracle or trusted reference cannot do this. {it_raised(error)}"

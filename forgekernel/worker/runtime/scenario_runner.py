@@ -1,0 +1,60 @@
+"""Run scenarios on an implementation, and tell a call that it declines from one in which it breaks."""
+
+from collections.abc import Callable
+from types import ModuleType
+from typing import Any
+
+import torch
+
+from ..hardware.devices import Device
+from ..protocol.cards import CardSpec
+from ..protocol.findings import Finding, it_raised
+from ..protocol.scenarios import Autotuned, Observation, Scenario
+from ..scenarios.autotune import with_configs
+from ..scenarios.calls import ScenarioCall
+from ..scenarios.step import AllowedWrite, BadWrite, NotApplicable, Tensors
+from .cases import named_outputs, snapshot
+from .loader import load_module
+
+
+class ScenarioRunner:
+    def __init__(
+        self, card: CardSpec, op: ModuleType, kernel: Callable[..., object], device: Device, edits_file: str | None
+    ) -> None:
+        self._card, self._op, self._kernel, self._device = card, op, kernel, device
+        self._edits = load_module(edits_file) if edits_file else None
+        self._tuners: dict[str, Any] = {}
+
+    def _run(self, **inputs: object) -> Tensors:
+        return named_outputs(self._kernel(**inputs), self._card.outputs, self._device.name)
+
+    def run(self, scenario: Scenario) -> Tensors | Observation:
+        """The results, unless the outcome is known without them. An error that breaks the device is raised."""
+        call = ScenarioCall(scenario, self._card, self._op, self._edits)
+        self._tuners = {}
+        try:
+            with self._device.poisoned(), with_configs(self._run, {}, self._tuners) as run:
+                results = snapshot(call.run(run, of_reference=False))
+            self._device.synchronize()
+            return results
+        except AllowedWrite as error:
+            observation = Observation("waived", f"{error} The card allows that tensor to be overwritten.")
+        except (BadWrite, Finding) as error:
+            observation = Observation("wrong", str(error))
+        except NotApplicable as error:
+            observation = Observation("skipped", str(error))
+        except (torch.OutOfMemoryError, MemoryError):
+            observation = Observation("skipped", "It ran out of memory.")
+        except Exception as error:
+            observation = Observation("declined", it_raised(error))
+        # After an illegal access every CUDA call raises, so this tells a crash from a refusal.
+        self._device.synchronize()
+        return observation
+
+    def autotuned(self) -> dict[str, Autotuned]:
+        found = {}
+        for name, tuner in self._tuners.items():
+            configs = [str(each) for each in tuner.configs]
+            winner = str(getattr(tuner, "best_config", None))
+            found[name] = Autotuned(configs, configs.index(winner) if winner in configs else 0)
+        return found

@@ -1,0 +1,5 @@
+"""Wrong in its slower autotune config."""
+
+from _triton_rms_norm import with_fault
+
+run = with_fault("config")
