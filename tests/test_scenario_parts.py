@@ -13,7 +13,8 @@ from forgekernel.worker.runtime import patterns
 from forgekernel.worker.runtime.loader import load_implementation, load_module
 from forgekernel.worker.runtime.scenario_checker import ScenarioChecker
 from forgekernel.worker.scenarios import autograd, guards, huge
-from forgekernel.worker.scenarios.step import BadWrite, NotApplicable
+from forgekernel.worker.scenarios.calls import ScenarioCall
+from forgekernel.worker.scenarios.step import BadWrite, NotApplicable, by_name
 from forgekernel.workflows.common.context import Context, Options
 
 
@@ -26,10 +27,10 @@ def one_thread():
     torch.set_num_threads(threads)
 
 
-def open_card(workspace, op, workload):
+def open_card(workspace, op, workload, dtype="float32"):
     card = Context(op, Options(workspace=workspace)).card
     spec, settings = card.for_worker(), card.scenario_settings(thorough=False)
-    small = scenario_list.small_workload(card.workloads[workload], settings.ranges)
+    small = scenario_list.small_workload(replace(card.workloads[workload], dtype=dtype), settings.ranges)
     base = Scenario(name="base", workload=small, phase="train", seed=1)
     trusted = load_implementation(spec.trusted, spec)
     checker = ScenarioChecker(spec, load_module(spec.op_file), trusted, base, load_module(settings.edits_file))
@@ -61,6 +62,27 @@ def test_the_script_of_every_kind_of_scenario_passes_a_correct_kernel(workspace,
 def test_the_oracle_tells_how_results_grow_when_inputs_are_repeated(workspace, op, workload, axis, powers):
     checker, base, _, _ = open_card(workspace, op, workload)
     assert checker.plan_repeats(base, axis, 1 << 31).powers == powers
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+@pytest.mark.parametrize(
+    ("op", "workload", "axis"),
+    [
+        ("rms_norm", "cpu-small", "rows"),
+        ("cross_entropy", "cpu-small", "rows"),
+        ("linear_cross_entropy", "cpu-small", "rows"),
+        ("rope", "cpu-small", "batch"),
+        ("attention", "cpu-mha", "batch"),
+        ("gated_delta_rule", "cpu-t128", "batch"),
+    ],
+)
+def test_a_correct_kernel_is_right_on_repeated_inputs(workspace, op, workload, axis, dtype):
+    checker, base, spec, _ = open_card(workspace, op, workload, dtype)
+    scenario = replace(base, variations=[replace(checker.plan_repeats(base, axis, 1), count=13)])
+    checker.solve(scenario)
+    kernel = by_name(load_implementation(spec.trusted, spec), spec.outputs)
+    results = ScenarioCall(scenario, spec, load_module(spec.op_file), None).run(kernel, of_reference=False)
+    assert checker.judge(scenario, results).outcome == "right"
 
 
 def test_tokens_that_attend_to_each_other_cannot_be_repeated(workspace):
