@@ -70,6 +70,7 @@ class _Suite:
             return
         self._side.runner().release()
         self._base = base
+        self._largest_cost = list(map(max, _LARGEST[timed.device], session.checker.cost(timed, base.phase)))
         self._report(base, plain := self._observe(base))
         self._base_is_right = plain.outcome == "right"
         shapes = [base, scenario_list.odd_shape(base, settings.ranges)]
@@ -128,10 +129,8 @@ class _Suite:
         return first
 
     def _fits(self, scenario: Scenario) -> bool:
-        costs, timed = (self._session.checker.cost(each, scenario.phase) for each in (scenario.workload, self._timed))
-        return all(
-            own <= max(most, usual) for own, most, usual in zip(costs, _LARGEST[self._timed.device], timed, strict=True)
-        )
+        cost = self._session.checker.cost(scenario.workload, scenario.phase)
+        return all(own <= most for own, most in zip(cost, self._largest_cost, strict=True))
 
     def _check_first_that_fits(self, choices: Sequence[Scenario]) -> None:
         if scenario := next(filter(self._fits, choices), None):
@@ -194,13 +193,14 @@ class _Suite:
             sentence = f"With {shape} in {scenario.workload.dtype}: {sentence}"
             if is_waived(scenario.name, self._side.side.waive):
                 outcome = "waived"
-            elif scenario.name != _SPOILED:
-                script = self._session.checker.script(scenario, self._side.side.implementation)
         earlier = self.reports.get(scenario.name)
-        if earlier is None or _PRECEDENCE.index(outcome) < _PRECEDENCE.index(earlier.outcome):
-            self.reports[scenario.name] = ScenarioReport(
-                scenario.name, outcome, sentence, observation.error_map, script, self._timed.name
-            )
+        if earlier and _PRECEDENCE.index(earlier.outcome) <= _PRECEDENCE.index(outcome):
+            return
+        if outcome == "wrong" and scenario.name != _SPOILED:
+            script = self._session.checker.script(scenario, self._side.side.implementation)
+        self.reports[scenario.name] = ScenarioReport(
+            scenario.name, outcome, sentence, observation.error_map, script, self._timed.name
+        )
 
     def _check_configs(self, shape: Scenario, configs: Mapping[str, Sequence[str]]) -> None:
         """All autotuned kernels change their config together, and one at a time only to find which is wrong."""

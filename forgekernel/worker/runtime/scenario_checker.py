@@ -134,7 +134,8 @@ class ScenarioChecker:
         assert isinstance(size, int)
         longer = replace(scenario.workload, params=scenario.workload.params | {param: 2 * size})
         call, twice = self._call(scenario), self._call(replace(scenario, workload=longer))
-        once, doubled = (each.inputs(of_reference=True) | self._exact(each) for each in (call, twice))
+        results = self._exact(call)
+        once, doubled = call.inputs(of_reference=True) | results, twice.inputs(of_reference=True) | self._exact(twice)
         axes = {
             name: axis
             for name, each in once.items()
@@ -142,7 +143,6 @@ class ScenarioChecker:
             for axis in range(each.dim())
             if doubled[name].shape[axis] == 2 * each.shape[axis] > 0
         }
-        results = self._exact(call)
         with huge.with_repeated_inputs(self._oracle, 2, axes, {}) as run:
             folded = call.run(run, of_reference=True, dtype=getattr(torch, self._card.oracle_dtype))
         powers = {}

@@ -31,11 +31,8 @@ def check(
     """Check `FILE` or `FILE:FUNCTION` against the oracle and the rules of fair timing."""
     context = Context(op, options)
     selected, side = context.workloads(workloads), candidate_at(candidate)
-    return check_result(
-        run_plan(
-            plan_check(context, [side], selected, phase, seed, thorough=thorough, waive=waive), Path(side.name).name
-        )
-    )
+    plan = plan_check(context, [side], selected, phase, seed, thorough=thorough, waive=waive)
+    return check_result(run_plan(plan, Path(side.name).name))
 
 
 def gate(
