@@ -120,9 +120,10 @@ def gate(tmp_path_factory, worker_id):
         folder = shared / f"gallery-{device}"
         (folder / "operators").mkdir(parents=True, exist_ok=True)
         workload, gpu = ("--workload", WORKLOADS[op, device]), device == "cuda"
-        # On a GPU the bundled baseline serves, or the gate measures one. Here one run is enough, and quicker.
-        if not gpu and not records(folder, op):
-            made = forge(folder, op, "baseline", "--repeat", 1, *workload)
+        # One run of one reference is enough here, and quicker than the baseline that a gate would measure.
+        if not records(folder, op):
+            only = ["--ref", "sdpa" if op == "attention" else "torch", "--no-ncu"] if gpu else []
+            made = forge(folder, op, "baseline", "--repeat", 1, *workload, *only, gpu=gpu)
             assert made.code in (0, 3), made.err
         return forge(folder, op, "gate", GALLERY / f"{name}.py", "--json", *workload, *flags, gpu=gpu)
 

@@ -7,7 +7,7 @@ import subprocess
 import sys
 
 import pytest
-from support import OPERATORS, environment, forge
+from support import environment, forge
 
 pytestmark = pytest.mark.gpu
 
@@ -24,7 +24,7 @@ def baseline(folder, op, *flags, **variables):
 
 @needs("liger_kernel")
 def test_a_step_that_syncs_has_every_window_but_graph(workspace):
-    record = baseline(workspace, "cross_entropy", "--workload", "small", "--no-ncu")
+    record = baseline(workspace, "cross_entropy", "--workload", "small", "--ref", "liger", "--ref", "torch", "--no-ncu")
     readings = {(each["reference"], each["phase"]): each for each in record["readings"]}
     assert set(readings) == {(name, phase) for name in ("liger", "torch") for phase in ("fwd", "train")}
     for (name, _), reading in readings.items():
@@ -87,15 +87,9 @@ LOAD = "import torch\nx = torch.randn(8192, 8192, device='cuda')\nprint(flush=Tr
 
 
 @pytest.mark.alone
-def test_a_gate_is_inconclusive_while_another_process_loads_the_gpu(workspace):
-    arguments = (
-        "cross_entropy",
-        "gate",
-        OPERATORS / "cross_entropy/references/torch.py",
-        "--workload",
-        "small",
-        "--json",
-    )
+def test_a_gate_is_inconclusive_while_another_process_loads_the_gpu(workspace, card):
+    baseline(workspace, "swiglu", "--no-ncu")
+    arguments = "swiglu", "gate", card / "references" / "torch.py", "--json"
     with subprocess.Popen([sys.executable, "-c", LOAD], stdout=subprocess.PIPE) as load:
         try:
             load.stdout.readline()
