@@ -189,3 +189,13 @@ def test_without_requires_grad_a_missing_gradient_fails_and_a_missing_backward_p
     with pytest.raises(RuntimeError, match="modified by an inplace operation"):
         assert_correct(lambda *inputs: norm(*inputs).exp().log_(), norm, x, weight, 1e-6)
     assert assert_correct(frozen, norm, x.requires_grad_(), weight, 1e-6)
+
+
+def test_an_output_that_another_is_computed_from_keeps_that_gradient():
+    def add_and_norm(x, residual):
+        total = x + residual
+        return F.rms_norm(total, x.shape[-1:]), total
+
+    found = outcomes(add_and_norm, add_and_norm, randn(9, 32).requires_grad_(), randn(9, 32, seed=1).requires_grad_())
+    broadcast = [outcome for name, outcome in found.items() if "upstream-" in name and name.endswith("/broadcast")]
+    assert broadcast == ["right", "right"]

@@ -47,7 +47,8 @@ def with_layout(run: Run, name: str, layout: str, upstream: bool, overwritable: 
             inputs[name] = through(inputs[name], place)
         outputs = run(**inputs)
         if upstream and outputs[name].requires_grad:
-            outputs[name].register_hook(place)
+            # A hook would also change the gradient that this output gets from another, which is computed from it.
+            outputs[name] = through(outputs[name], torch.detach, place)
         return outputs
 
     yield wrapped
