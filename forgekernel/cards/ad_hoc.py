@@ -59,6 +59,10 @@ def _text(value: object) -> str:
     return value if isinstance(value, str) else json.dumps(value, separators=(",", ":"))
 
 
+def name_with(base: str, key: str, value: object) -> str:
+    return f"{base}@{key}={_text(value)}"
+
+
 def no_such_parameter(op: str, name: str, known: Sequence[str]) -> str:
     close = "".join(f" Did you mean {each!r}?" for each in difflib.get_close_matches(name.lower(), known, n=1))
     return f"{op} has no parameter {name!r}.{close} Its parameters are: {', '.join(known) or 'none'}."

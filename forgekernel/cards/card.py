@@ -9,7 +9,7 @@ from pathlib import Path
 
 import msgspec
 
-from forgekernel.cards import ad_hoc, card_file, overlay, scenarios
+from forgekernel.cards import ad_hoc, card_file, options, overlay, scenarios
 from forgekernel.cards.card_file import NEEDS, CheckTable, Phase, ReferenceTable, WorkloadTable
 from forgekernel.cards.locations import find_file
 from forgekernel.cards.python_file import PythonFile
@@ -61,6 +61,7 @@ class Card:
         self.file = card_file.read(self._folder / "card.toml")
         if operator.overlay_folder:
             self._apply_overlay(operator.overlay_folder)
+        self._options = options.find(self.file, self._folder)
         self.phases: list[Phase] = ["train", "fwd"] if self.file.differentiable else ["fwd"]
         self.phase = self.checked_phase(self.file.gate.phase or self.phases[0])
         self.workloads = {name: self._workload(name, table) for name, table in self.file.workloads.items()}
@@ -85,7 +86,7 @@ class Card:
     def parameters(self) -> dict[str, object]:
         """Those that the workloads set, each with one of its values, and any others that `make_inputs` names."""
         found = {key: value for each in self.file.workloads.values() for key, value in each.params.items()}
-        found |= self.file.defaults
+        found |= self.file.defaults | {name: each.value for name, each in self.file.options.items()}
         if arguments := PythonFile(self.op_file).arguments("make_inputs", NEEDS):
             found |= {each.arg: None for each in (*arguments.args, *arguments.kwonlyargs) if each.arg not in found}
         return {name: value for name, value in found.items() if name not in ("dtype", "generator")}
@@ -113,15 +114,18 @@ class Card:
                     f"{self._path}: `references.{name}.environment` has {faulty[0]!r}. List only the names of "
                     "variables, and set their values in the shell or in a backend's `env`."
                 )
+        values = {name: each.value for name, each in file.options.items()}
+        with_options = [replace(each, params=each.params | values) for each in self.workloads.values()]
         for name, check in file.checks.items():
-            if not any(_applies(check, workload) for workload in self.workloads.values()):
+            if not any(_applies(check, workload) for workload in with_options):
                 known = sorted({key for workload in self.workloads.values() for key in workload.params})
                 hints = [config_files.suggestion(key, known) for key in check.params if key not in known]
                 raise UsageError(
                     f"{self._path}: no workload has all the parameters of `checks.{name}`, so it would never run. "
                     + (hints[0] if hints else "Put the missing ones under [defaults].")
                 )
-        scenarios.validate(self._folder / "card.toml", file.ranges, file.scenarios, self.workloads.values())
+        options.validate(self._folder / "card.toml", file.options, self.workloads.values())
+        scenarios.validate(self._folder / "card.toml", file.ranges, file.scenarios, with_options)
         tables: list[Workload | CheckTable | CardScenario] = [
             *self.workloads.values(),
             *file.checks.values(),
@@ -146,13 +150,22 @@ class Card:
             raise UsageError(f"{self.op} has no workload {base!r}. {config_files.suggestion(base, self.workloads)}")
         if name == base:
             return self.workloads[name]
+        changes = ad_hoc.split(name.removeprefix(base))[1]
+        keys = [*self.workloads[base].params, *(key for key, _ in changes)]
+        tables = {key: self.file.options[key] for key in keys if key in self.file.options}
+        for key, table in tables.items():
+            if lacking := [each for each in table.needs if each not in keys]:
+                raise UsageError(f"The option {key} needs a workload with {lacking[0]}, and {base} has none.")
         return ad_hoc.derived(
             self.workloads[base],
-            ad_hoc.split(name.removeprefix(base))[1],
+            changes,
             op=self.op,
             parameters=self.parameters(),
             sizes=self.scenario_settings(thorough=True).ranges,
-            differentiable=self.file.differentiable,
+            differentiable=[
+                *self.file.differentiable,
+                *(name for each in tables.values() for name in each.differentiable),
+            ],
         )
 
     def matching_workloads(self, names: Sequence[str], device: str | None = None) -> list[Workload]:
@@ -166,7 +179,8 @@ class Card:
                 continue
             fitting = [each for each in fitting if each.device == device] or fitting
             for key, _ in changes:
-                fitting = [each for each in fitting if key in each.params] or fitting
+                needed = self.file.options[key].needs if key in self.file.options else [key]
+                fitting = [each for each in fitting if each.params.keys() >= set(needed)] or fitting
             derived = [self.workload(each.name + name.removeprefix(pattern)) for each in fitting]
             # The changes may have removed what told two of them apart.
             unique = {self._facts(each) if changes else each.name: each for each in reversed(derived)}
@@ -217,7 +231,8 @@ class Card:
 
     def definition(self, workload: Workload) -> str:
         """A digest of all that decides what a step of this workload is."""
-        return _digest(self.op_file, self._facts(workload))
+        files = [] if self.file.options.keys().isdisjoint(workload.params) else options.files_of(self._options)
+        return _digest(self.op_file, self._facts(workload) + "".join(_digest(each, "") for each in files))
 
     def outline(self, workload: Workload) -> str:
         """A digest of what card.toml says of it. History goes by this, so that no edit of op.py wipes a level."""
@@ -239,6 +254,7 @@ class Card:
 
     def python_files(self) -> list[Path]:
         files = [self.op_file, *(Path(each.implementation.file) for each in self.references.values())]
+        files += options.files_of(self._options)
         return [*files, self._edits_file] if self._edits_file else files
 
     @property
@@ -264,7 +280,8 @@ class Card:
         ]
 
     def for_worker(self) -> CardSpec:
-        return card_file.for_worker(self.file, self.op_file, self.references[self.file.trusted].implementation)
+        trusted = self.references[self.file.trusted].implementation
+        return card_file.for_worker(self.file, self.op_file, trusted, self._options)
 
 
 def _applies(check: CheckTable, workload: Workload) -> bool:

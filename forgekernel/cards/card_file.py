@@ -11,7 +11,7 @@ from forgekernel.archive.records import Positive
 from forgekernel.errors import UsageError
 from forgekernel.ncu import GateLine
 from forgekernel.util import config_files
-from forgekernel.worker.protocol.cards import CardSpec, Comparison, DeviceName, Implementation
+from forgekernel.worker.protocol.cards import CardOptions, CardSpec, Comparison, DeviceName, Implementation, Option
 from forgekernel.worker.protocol.scenarios import CardScenario, Range
 
 CARD_VERSION = 1
@@ -82,6 +82,7 @@ class CardFile(msgspec.Struct, frozen=True):
     checks: dict[str, CheckTable] = {}
     ranges: dict[str, Range] = {}
     scenarios: dict[str, CardScenario] = {}
+    options: dict[str, Option] = {}
 
 
 def read(path: Path) -> CardFile:
@@ -103,7 +104,9 @@ def read(path: Path) -> CardFile:
 
 
 def _fault_of(pattern: str, table: Comparison, file: CardFile) -> str | None:
-    results = [*file.outputs, *file.state, *(f"grad_{name}" for name in file.differentiable)]
+    lists: list[CardFile | Option] = [file, *file.options.values()]
+    results = [*file.state, *(name for each in lists for name in each.outputs)]
+    results += [f"grad_{name}" for each in lists for name in each.differentiable]
     measures = ("tensor", "row", "element")
     tolerances = [each for each in (table.atol, table.rtol) if each is not None]
     if not any(fnmatch.fnmatchcase(name, pattern) for name in results):
@@ -132,7 +135,7 @@ def step_facts(file: CardFile) -> list[object]:
     return [file.differentiable, file.constant, *file.auxiliary, *([{"state": file.state}] if file.state else [])]
 
 
-def for_worker(file: CardFile, op_file: Path, trusted: Implementation) -> CardSpec:
+def for_worker(file: CardFile, op_file: Path, trusted: Implementation, options: CardOptions | None) -> CardSpec:
     return CardSpec(
         op_file=str(op_file),
         trusted=trusted,
@@ -146,4 +149,5 @@ def for_worker(file: CardFile, op_file: Path, trusted: Implementation) -> CardSp
         state=file.state,
         contiguous=file.contiguous,
         comparisons=file.compare,
+        options=options,
     )

@@ -39,10 +39,11 @@ def _misfit(arguments: ast.arguments, sure: set[str], possible: set[str] | None)
 
 
 def check_card(card: Card, workloads: Sequence[Workload]) -> None:
-    op = PythonFile(card.op_file)
+    files = [card.for_worker().for_workload(each).op_file for each in workloads]
+    modules = {file: PythonFile(Path(file)) for file in {*files}}
     for name, given in _OF_A_CARD.items():
-        arguments = op.arguments(name, NEEDS) if name == "make_inputs" or op.bindings(name) else None
-        for workload in workloads:
+        for workload, op in zip(workloads, map(modules.__getitem__, files), strict=True):
+            arguments = op.arguments(name, NEEDS) if name == "make_inputs" or op.bindings(name) else None
             names = given | workload.params.keys()
             if arguments and (fault := _misfit(arguments, names, names)):
                 raise UsageError(f"{op.file}: `{name}` {fault}, but {workload.name} gives {', '.join(sorted(names))}.")
@@ -76,7 +77,8 @@ def _require_bindable(card: Card, module: PythonFile, name: str) -> None:
     sure = [
         each.arg for each in every if each.annotation and not re.search("None|Optional", ast.unparse(each.annotation))
     ]
-    names, parameters = [each.arg for each in every], _parameters(arguments)
+    names = [each.arg for each in every if each.arg not in card.file.options]
+    parameters = [each for each in _parameters(arguments) if each.name not in card.file.options]
     try:
         binding.match(parameters, names, set(names) - (set(sure) & _required(inputs)))
     except binding.Unbindable as cause:

@@ -30,4 +30,6 @@ def repeated_keys(inputs: Inputs) -> None:
 
 def empty_sequences(inputs: Inputs) -> None:
     """A loader that pads its list of sequences repeats a boundary: at the start, in the middle or at the end."""
+    if inputs.get("initial_state") is not None or inputs.get("output_final_state"):
+        raise NotImplementedError("each empty sequence would need a state of its own")
     inputs["cu_seqlens"] = inputs["cu_seqlens"][[0, 0, 1, 1, 2, 3, 4, 4]]

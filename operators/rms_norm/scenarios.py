@@ -17,4 +17,4 @@ def zero_weights(inputs: Inputs) -> None:
 
 def outlier_channels(inputs: Inputs) -> None:
     """Trained models have a few channels that are far larger than the rest."""
-    inputs["x"][:, ::61] *= 300
+    inputs["x"][..., ::61] *= 300

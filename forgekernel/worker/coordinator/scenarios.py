@@ -10,6 +10,7 @@ from ..protocol.findings import Finding, FindingRecord, Hung
 from ..protocol.gate import GateRequest
 from ..protocol.runtime import SanitizedRun
 from ..protocol.scenarios import (
+    OUTCOMES_WORST_FIRST,
     Configs,
     Guarded,
     Observation,
@@ -23,8 +24,6 @@ from . import scenario_list
 from .sanitizer import Sanitizer
 from .session import RunningSide, Session
 
-# Of several tries with one name, the outcome that comes first here is reported.
-_PRECEDENCE = ("wrong", "waived", "declined", "right", "skipped")
 # The FLOPs and the bytes, by the card's counts, up to which the oracle takes a few seconds at most.
 _LARGEST = {"cuda": (1e13, 2.5e9), "cpu": (5e9, 1.5e8)}
 # No scenario starts in this last share of --timeout, so that the job still gives its verdict.
@@ -54,6 +53,7 @@ def run_scenarios(
         if (small.dtype, small.params, small.no_grad) not in done:
             done.append((small.dtype, small.params, small.no_grad))
             suite.run(workload, small)
+            suite.run_options(small)
     return list(suite.reports.values())
 
 
@@ -90,7 +90,7 @@ class _Suite:
             sanitizers = self._start_sanitizers([replace(each, variations=[winners]) for each in shapes], stack)
             for shape in shapes[:2]:
                 self._check_configs(shape, {name: each.configs for name, each in autotuned.items()})
-            for choices in scenario_list.scenarios_of(base, self._request.card, outline, settings):
+            for choices in scenario_list.scenarios_of(base, self._request.card.for_workload(small), outline, settings):
                 self._check_first_that_fits(choices)
             for shape in shapes if session.on_gpu or settings.thorough else ():
                 self._check(replace(shape, name=_GUARDS, variations=[Guarded()]))
@@ -103,6 +103,31 @@ class _Suite:
                 if name == "memory/initcheck" and seen.outcome == "wrong" and self.reports[_GUARDS].outcome != "wrong":
                     seen = Observation("skipped", f"{seen.sentence} {_UNCONFIRMED}")
                 self._report(replace(shapes[1], name=name, variations=[winners]), seen)
+
+    def run_options(self, small: Workload) -> None:
+        """Try each option that the kernel names, and then all that were right at once."""
+        tables = self._request.card.option_tables
+        if not tables or not tables.keys().isdisjoint(small.params):
+            return
+        named = [name for name in self._side.runner().named_options() if tables[name].fits(small)]
+        tries = {name: tables[name].scenarios or [{name: tables[name].value_on(small.device)}] for name in named}
+        for name in named:
+            for params in tries[name]:
+                self._check_options(f"options/{name}", small, params)
+        if len(right := [name for name in named if self.reports[f"options/{name}"].outcome == "right"]) > 1:
+            together = {key: value for name in right for key, value in tries[name][0].items()}
+            self._check_options("options/together", small, together)
+
+    def _check_options(self, name: str, small: Workload, params: Mapping[str, object]) -> None:
+        workload = replace(small, params={**small.params, **params})
+        base = Scenario(name=name, workload=workload, phase=self._request.phase, seed=self._session.seeds(name)[0])
+        if isinstance(outline := self._session.checker.open_scenarios(base, self._settings.edits_file), Observation):
+            self._report(base, outline)
+            return
+        self._base, self._base_is_right = base, False
+        ranges = {key: each for key, each in self._settings.ranges.items() if key not in params}
+        for shape in (base, scenario_list.odd_shape(base, ranges)):
+            self._check(shape)
 
     def _release(self) -> None:
         """After a long axis there may be thousands of blocks to free, so only the deadline limits this."""
@@ -212,7 +237,7 @@ class _Suite:
             if is_waived(scenario.name, self._side.side.waive):
                 outcome = "waived"
         earlier = self.reports.get(scenario.name)
-        if earlier and _PRECEDENCE.index(earlier.outcome) <= _PRECEDENCE.index(outcome):
+        if earlier and OUTCOMES_WORST_FIRST.index(earlier.outcome) <= OUTCOMES_WORST_FIRST.index(outcome):
             return
         if outcome == "wrong" and scenario.name != _SPOILED:
             script = self._session.checker.script(scenario, self._side.side.implementation)

@@ -4,7 +4,7 @@ Wherever a request has a field `file` or `*_file`, it holds a path on the client
 """
 
 import fnmatch
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 DeviceName = Literal["cuda", "cpu"]
@@ -60,6 +60,46 @@ class Comparison:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Option:
+    """A table under [options] in card.toml. The option is a parameter of workloads and an argument of kernels."""
+
+    # The parameter in a timed workload, and in one on the CPU if that differs.
+    value: bool | int | float | str
+    cpu_value: bool | int | float | str | None = None
+    # The argument of a kernel that requires it, in a workload that does not set it.
+    off: bool | int | float | str | None = None
+    # The parameters of each of its scenarios. By default there is one, with `value`.
+    scenarios: list[dict[str, object]] = field(default_factory=list)
+    # The parameters that a workload must have for it.
+    needs: list[str] = field(default_factory=list)
+    # It only repeats what the shapes of the tensors say, so a candidate that lacks it can still be called.
+    shape: bool = False
+    # What it adds to the card's lists, unless it is false.
+    outputs: list[str] = field(default_factory=list)
+    differentiable: list[str] = field(default_factory=list)
+
+    def fits(self, workload: Workload) -> bool:
+        return workload.params.keys() >= set(self.needs)
+
+    def value_on(self, device: DeviceName) -> object:
+        return self.cpu_value if device == "cpu" and self.cpu_value is not None else self.value
+
+
+@dataclass(frozen=True)
+class OptionReference:
+    file: str
+    options_file: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class CardOptions:
+    tables: dict[str, Option]
+    # These take the place of the card's files in a workload that sets an option.
+    op_file: str
+    references: list[OptionReference]
+
+
+@dataclass(frozen=True, kw_only=True)
 class CardSpec:
     """The part of card.toml that defines a step."""
 
@@ -78,6 +118,35 @@ class CardSpec:
     contiguous: list[str] = field(default_factory=list)
     # By the name of a result, or a pattern.
     comparisons: dict[str, Comparison] = field(default_factory=dict)
+    options: CardOptions | None = None
+    # The options that the workload in hand sets. `for_workload` fills it in.
+    given: list[str] = field(default_factory=list)
+
+    @property
+    def option_tables(self) -> dict[str, Option]:
+        return self.options.tables if self.options else {}
+
+    def for_workload(self, workload: Workload) -> "CardSpec":
+        given = [name for name in self.option_tables if name in workload.params]
+        if not (self.options and given):
+            return self
+        added = [self.options.tables[name] for name in given if workload.params[name]]
+        return replace(
+            self,
+            given=given,
+            op_file=self.options.op_file,
+            outputs=[*self.outputs, *(name for each in added for name in each.outputs)],
+            differentiable=[*self.differentiable, *(name for each in added for name in each.differentiable)],
+        )
+
+    def with_options(self, implementation: Implementation) -> Implementation:
+        """A reference may have a second file for the workloads that set an option."""
+        others = {each.file: each.options_file for each in self.options.references} if self.options else {}
+        return (
+            replace(implementation, file=others.get(implementation.file, implementation.file))
+            if self.given
+            else implementation
+        )
 
     def comparison_of(self, result: str) -> Comparison:
         """The table with its name, or else the first whose pattern fits. The tensors of a list share one."""

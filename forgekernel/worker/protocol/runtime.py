@@ -105,6 +105,9 @@ class RunnerCalls(Protocol):
     def open(self, workload: Workload, constant_seed: int) -> None:
         """Make this the workload of all further steps."""
 
+    def named_options(self) -> list[str]:
+        """The card's options that the implementation's signature names."""
+
     def binding(self) -> str:
         """Say under which other names the implementation gets the open workload's inputs, if any."""
 

@@ -8,6 +8,8 @@ from typing import ClassVar, Literal
 from .cards import Workload
 
 Outcome = Literal["right", "declined", "wrong", "waived", "skipped"]
+# Of several tries with one name, the outcome that comes first here is reported.
+OUTCOMES_WORST_FIRST = ("wrong", "waived", "declined", "right", "skipped")
 LayoutName = Literal["sliced", "transposed", "permuted", "unaligned", "broadcast"]
 AutogradName = Literal[
     "frozen", "unused", "second-backward", "checkpoint", "shared-upstream", "loss-scale", "unit-upstream", "autocast"

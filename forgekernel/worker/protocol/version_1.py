@@ -63,6 +63,7 @@ def earlier_forms(request: Request[object]) -> list[object]:
     data: _Untyped = codec.decode(dict[str, object], codec.encode(request))
     if request.task in _TASKS_WITHOUT_DEVICE:
         del data["device"]
+    data.get("card", {}).pop("options", None)
     if isinstance(request, MeasureRequest):
         return [data, {"sustained_phase": None} | data]
     if isinstance(request, GateRequest):

@@ -117,8 +117,8 @@ class Answers:
         for name, tensor in trusted.items():
             self.forms[name] = self._form(name, tensor.dtype)
             self._require_alike(name, self._exact[name], tensor)
-            # Libraries differ on whether a scalar loss comes back in float32 or in the inputs' dtype.
-            is_loss = tensor.dim() == 0 and tensor.is_floating_point() and name not in self._before
+            # Libraries differ on whether a loss comes back in float32 or in the inputs' dtype.
+            is_loss = (tensor.dim() == 0 or name == "loss") and tensor.is_floating_point() and name not in self._before
             self.dtypes[name] = sorted(map(dtype_name, {tensor.dtype, *([torch.float32, dtype] if is_loss else [])}))
         unchanged = [name for name, each in self._before.items() if not self.size_of(name) and each.numel()]
         if unchanged and len(unchanged) == len(self._before):

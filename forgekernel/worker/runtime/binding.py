@@ -45,10 +45,15 @@ def required(parameters: Sequence[inspect.Parameter]) -> list[str]:
     return [each.name for each in parameters if each.default is each.empty and each.kind not in variable]
 
 
+def named(parameters: Sequence[inspect.Parameter], options: Collection[str]) -> list[str]:
+    variable = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
+    return [name for name in options if any(each.name == name and each.kind not in variable for each in parameters)]
+
+
 def takes_by_keyword(parameters: Sequence[inspect.Parameter], inputs: Collection[str]) -> bool:
-    named = {each.name for each in parameters if each.kind in (each.POSITIONAL_OR_KEYWORD, each.KEYWORD_ONLY)}
+    keywords = {each.name for each in parameters if each.kind in (each.POSITIONAL_OR_KEYWORD, each.KEYWORD_ONLY)}
     takes_any = any(each.kind == each.VAR_KEYWORD for each in parameters)
-    return (takes_any or named >= set(inputs)) and set(required(parameters)) <= named & set(inputs)
+    return (takes_any or keywords >= set(inputs)) and set(required(parameters)) <= keywords & set(inputs)
 
 
 def match(parameters: Sequence[inspect.Parameter], inputs: Sequence[str], absent: Collection[str]) -> dict[str, str]:
@@ -94,24 +99,33 @@ def wrapper_advice(name: str, parameters: Sequence[inspect.Parameter], inputs: S
 
 
 class Bound:
-    """Calls a function with the inputs that it is given by keyword. `order` is that of the oracle's arguments."""
+    """Calls a function with the inputs that it is given by keyword. `order` is that of the oracle's arguments.
 
-    def __init__(self, function: Callable[..., object], name: str, order: Sequence[str]) -> None:
-        self._function, self._name, self._order = function, name, order
+    `options` has the value that turns each of the card's options off. They go only to arguments of the same names.
+    """
+
+    def __init__(
+        self, function: Callable[..., object], name: str, order: Sequence[str], options: Mapping[str, object]
+    ) -> None:
+        self._function, self._name, self._order, self._options = function, name, order, options
         self._parameters = parameters_of(function)
+        self._off = {name: options[name] for name in required(self._parameters) if name in options}
         self._matches: dict[tuple[bool, ...], dict[str, str]] = {}
 
     def _match(self, inputs: Mapping[str, object]) -> dict[str, str]:
         key = tuple(value is None for value in inputs.values())
         if key not in self._matches:
             names = [name for name in dict.fromkeys([*self._order, *inputs]) if name in inputs]
+            names = [name for name in names if name not in self._options]
             if self._parameters and self._parameters[0].kind == inspect.Parameter.VAR_POSITIONAL:
                 self._parameters[:1] = [
                     inspect.Parameter(f"argument_{number}", inspect.Parameter.POSITIONAL_ONLY)
                     for number, _ in enumerate(names, 1)
                 ]
+            others = [each for each in self._parameters if each.name not in self._options]
+            options = {name: name for name in named(self._parameters, self._options) if name in inputs}
             try:
-                self._matches[key] = match(self._parameters, names, [each for each in names if inputs[each] is None])
+                self._matches[key] = match(others, names, [each for each in names if inputs[each] is None]) | options
             except Unbindable as cause:
                 raise Unbindable(wrapper_advice(self._name, self._parameters, names, cause)) from None
         return self._matches[key]
@@ -126,19 +140,30 @@ class Bound:
         )
 
     def __call__(self, /, **inputs: object) -> object:
-        given = {place: inputs[name] for place, name in self._match(inputs).items()}
+        given = self._off | {place: inputs[name] for place, name in self._match(inputs).items()}
         # An `autograd.Function` returns a gradient for each parameter of `forward`, so it gets the defaults too.
         leading = [given.pop(each.name, each.default) for each in self._parameters if each.kind == each.POSITIONAL_ONLY]
         return self._function(*leading, **given)
 
 
-def bound(function: Callable[..., object], name: str, oracle: Callable[..., object]) -> Callable[..., object]:
-    """The function itself if it takes the card's inputs by keyword, so that a timed call costs nothing more."""
-    inputs, parameters = parameters_of(oracle), parameters_of(function)
+def bound(
+    function: Callable[..., object],
+    name: str,
+    oracle: Callable[..., object],
+    options: Mapping[str, object] | None = None,
+    given: Sequence[str] = (),
+) -> Callable[..., object]:
+    """The function itself if it takes the card's inputs by keyword, so that a timed call costs nothing more.
+
+    The `given` options are among the inputs. The function does not get those that it does not name.
+    """
+    inputs, parameters, options = parameters_of(oracle), parameters_of(function), options or {}
     names = [each.name for each in inputs if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)]
     if any(each.kind == each.VAR_KEYWORD for each in inputs):
         names += [
             each.name for each in parameters if each.name in required(parameters) and each.kind != each.POSITIONAL_ONLY
         ]
+    names = [each for each in names if each not in options]
     own = [each for each in names if each in required(inputs) or any(each == one.name for one in parameters)]
-    return function if takes_by_keyword(parameters, own) else Bound(function, name, names)
+    is_direct = takes_by_keyword(parameters, [*own, *given]) and len(named(parameters, given)) == len(given)
+    return function if is_direct else Bound(function, name, names, options)

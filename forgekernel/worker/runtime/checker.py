@@ -1,12 +1,13 @@
 """Compute the oracle's answers, and compare a runner's results with them."""
 
 from dataclasses import replace
+from pathlib import Path
 from types import ModuleType
 
 import torch
 
 from ..hardware.devices import open_device
-from ..protocol.cards import CardSpec, DeviceName, Implementation, Workload
+from ..protocol.cards import CardSpec, DeviceName, Implementation, Side, Workload
 from ..protocol.findings import FindingRecord, TensorError
 from ..protocol.runtime import ChannelAddress, CheckerCalls, Costs, TensorLayout
 from ..protocol.scenarios import Observation, Outline, Repeated, Scenario
@@ -15,7 +16,7 @@ from . import tolerance
 from .answers import Answers
 from .cases import Cases, Kernel, Tensors
 from .costs import CostModel
-from .loader import load_implementation, load_module
+from .loader import LoadedSide, load_module, load_op
 from .scenario_checker import ScenarioChecker, why_skipped
 from .tensor_channel import TensorChannel
 
@@ -56,19 +57,26 @@ class Checker(CheckerCalls):
     _scenarios: ScenarioChecker
 
     def start(self, card: CardSpec, device: DeviceName) -> None:
-        self.card = card
         self.device = open_device(device)
-        self.op = load_module(card.op_file)
-        if absent := [name for name in ("make_inputs", "oracle") if not hasattr(self.op, name)]:
-            raise ValueError(f"op.py does not define {', '.join(absent)}")
-        self._trusted = load_implementation(card.trusted, card)
-        self._costs = CostModel(card, self.op, self._trusted)
+        self._whole_card, self._reference = card, LoadedSide(Side("", card.trusted, "reference"), card)
+        self._use(card)
         # Those of the step or scenario that was solved last, and for a step its seed and phase.
         self._answers: Answers | None = None
         self._solved: tuple[int, str] | None = None
         # Answers that a watch will ask for again after every save.
         self._kept: dict[tuple[int, str], Answers] = {}
         self._received: Tensors = {}
+
+    def _use(self, card: CardSpec) -> None:
+        self.card, self.op = card, load_op(card)
+        if absent := [name for name in ("make_inputs", "oracle") if not hasattr(self.op, name)]:
+            raise ValueError(f"{Path(card.op_file).name} does not define {', '.join(absent)}")
+        self._trusted = self._reference.kernel(card)
+        self._costs = CostModel(card, self.op, self._trusted)
+
+    def _use_options_of(self, workload: Workload) -> None:
+        if (card := self._whole_card.for_workload(workload)) != self.card:
+            self._use(card)
 
     def create_channel(self, folder: str, use_ipc: bool) -> ChannelAddress:
         self.channel = TensorChannel.create(folder, use_ipc=use_ipc and self.device.name == "cuda")
@@ -77,6 +85,7 @@ class Checker(CheckerCalls):
     def open(self, workload: Workload, constant_seed: int) -> Costs:
         self._answers = self._solved = None
         self._workload = workload
+        self._use_options_of(workload)
         self.cases = Cases(self.card, self.op, workload, self.device.name, constant_seed)
         self.cases.require_repeatable(constant_seed)
         costs = {phase: self._costs.of(workload, phase) for phase in ("fwd", "train")}
@@ -145,6 +154,7 @@ class Checker(CheckerCalls):
 
     def open_scenarios(self, base: Scenario, edits_file: str | None) -> Outline | Observation:
         self._answers = self._solved = None
+        self._use_options_of(base.workload)
         edits = load_module(edits_file) if edits_file else None
         try:
             self._scenarios = ScenarioChecker(self.card, self.op, self._trusted, base, edits)

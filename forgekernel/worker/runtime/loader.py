@@ -8,6 +8,7 @@ import itertools
 import os
 import sys
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from types import ModuleType
 
@@ -48,16 +49,51 @@ def _put_before_the_card(folder: Path, card_folder: Path) -> None:
             del sys.modules[name]
 
 
+def load_op(card: CardSpec) -> ModuleType:
+    return _loaded.get(card.op_file) or load_module(card.op_file)
+
+
+class LoadedSide:
+    """An imported implementation. Which function a step calls, and how, depends on the options that it sets."""
+
+    def __init__(self, side: Side, card: CardSpec, journal: str | None = None) -> None:
+        self._side = side
+        self._functions = {side.implementation: _function_of(side, card, journal)}
+
+    def _function(self, card: CardSpec) -> Callable[..., object]:
+        implementation = card.with_options(self._side.implementation)
+        if implementation not in self._functions:
+            self._functions[implementation] = _function_of(replace(self._side, implementation=implementation), card)
+        return self._functions[implementation]
+
+    def named_options(self, card: CardSpec) -> list[str]:
+        return binding.named(binding.parameters_of(self._function(card)), card.option_tables)
+
+    def kernel(self, card: CardSpec) -> Callable[..., object]:
+        function, name, tables = self._function(card), self._side.implementation.function, card.option_tables
+        for option in (each for each in card.given if each not in self.named_options(card)):
+            # A reference that was not written for other shapes could be silently wrong on them.
+            if not tables[option].shape or self._side.role == "reference":
+                raise Finding("error", f"`{name}` has no argument named `{option}`, which this workload sets.")
+        if not (card.op_file and hasattr(op := load_op(card), "oracle")):
+            return function
+        return binding.bound(function, name, op.oracle, {key: each.off for key, each in tables.items()}, card.given)
+
+
 def load_implementation(implementation: Implementation, card: CardSpec) -> Callable[..., object]:
     return load_side(Side("", implementation), card)
 
 
 def load_side(side: Side, card: CardSpec, journal: str | None = None) -> Callable[..., object]:
+    return LoadedSide(side, card, journal).kernel(card)
+
+
+def _function_of(side: Side, card: CardSpec, journal: str | None = None) -> Callable[..., object]:
     file, name = side.implementation.file, side.implementation.function
     dotted = side.implementation.module
     if is_installed := not file:
         file = str(Path.cwd() / dotted)
-    op = _loaded.get(card.op_file) or (load_module(card.op_file) if card.op_file else None)
+    op = load_op(card) if card.op_file else None
     root = None
     if (folder := Path(file).parent) != (card_folder := Path(card.op_file).parent):
         _put_before_the_card(folder, card_folder)
@@ -84,6 +120,5 @@ def load_side(side: Side, card: CardSpec, journal: str | None = None) -> Callabl
         close = difflib.get_close_matches(name, [each for each in vars(module) if each != name], n=1)
         remedy = f"Did you mean `{close[0]}`?" if close else "Define it, or name one as FILE:FUNCTION."
         raise Finding("error", f"{Path(file).name} has no function `{name}`. {remedy}")
-    if settings := side.implementation.settings:
-        return functools.partial(function, **settings)
-    return binding.bound(function, name, op.oracle) if op and hasattr(op, "oracle") else function
+    settings = side.implementation.settings
+    return functools.partial(function, **settings) if settings else function

@@ -7,6 +7,7 @@ import os
 import statistics
 import threading
 import time
+from dataclasses import replace
 
 import torch
 
@@ -20,7 +21,7 @@ from ..protocol.scenarios import Autotuned, Observation, Scenario
 from ..windows import Step, Unmeasurable, busy, call, graph, pipelined, sustained, timeline, waiting
 from .binding import Bound
 from .cases import Case, Cases, Kernel, Tensors, same_bits, snapshot
-from .loader import load_module, load_side
+from .loader import LoadedSide, load_op
 from .prewarm import prewarm
 from .scenario_runner import ScenarioRunner
 from .tensor_channel import TensorChannel, layouts_of
@@ -42,9 +43,14 @@ class Runner(RunnerCalls):
     is_loaded = False
 
     def start(self, card: CardSpec, device: DeviceName) -> None:
-        self.card = card
+        # `card`, `op` and `function` are those for the options of the workload in hand.
+        self.card = self._whole_card = card
         self.device = open_device(device)
-        self.op = load_module(card.op_file)
+        self.op = load_op(card)
+        if card.options:
+            # It imports op.py, which a file beside the implementation could hide later.
+            load_op(replace(card, op_file=card.options.op_file))
+        self._side: LoadedSide | None = None
         # The steps of the last request. The coordinator picks among them afterwards, for the checker.
         self._held: list[tuple[Case | None, Tensors]] = []
         self._packed: Tensors = {}
@@ -66,8 +72,19 @@ class Runner(RunnerCalls):
             # torch builds an extension in a folder named for it alone, where two versions would become one.
             os.environ["TORCH_EXTENSIONS_DIR"] = builds
         start, self.is_loaded = time.monotonic(), True
-        self.function = load_side(side, self.card, journal)
+        self.card, self._side = self._whole_card, LoadedSide(side, self._whole_card, journal)
+        self.op, self.function = load_op(self.card), self._side.kernel(self.card)
         self._import_s = time.monotonic() - start
+
+    def _use_options_of(self, workload: Workload) -> None:
+        if (card := self._whole_card.for_workload(workload)) != self.card:
+            if self._side:
+                self.function = self._side.kernel(card)
+            self.card, self.op, self._scenarios = card, load_op(card), None
+
+    def named_options(self) -> list[str]:
+        assert self._side is not None
+        return self._side.named_options(self._whole_card)
 
     def versions(self) -> dict[str, str | None]:
         machine = probe.describe([])
@@ -84,6 +101,7 @@ class Runner(RunnerCalls):
 
     def open(self, workload: Workload, constant_seed: int) -> None:
         self.release()
+        self._use_options_of(workload)
         with self.device.aside():
             self.cases = Cases(self.card, self.op, workload, self.device.name, constant_seed)
         self._counts: dict[str, timeline.KernelCounts] = collections.defaultdict(timeline.KernelCounts)
@@ -256,6 +274,7 @@ class Runner(RunnerCalls):
 
     def scenario(self, scenario: Scenario, edits_file: str | None, compile_limit_s: float) -> Observation | None:
         self._held, self._packed = [], {}
+        self._use_options_of(scenario.workload)
         self._scenarios = self._scenarios or ScenarioRunner(self.card, self.op, self.function, self.device, edits_file)
         outcome = self._scenarios.run(scenario, compile_limit_s)
         if isinstance(outcome, Observation):

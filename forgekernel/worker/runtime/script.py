@@ -108,7 +108,9 @@ def _loading(call: ScenarioCall, kernel: Implementation, used: list[Callable[...
     function += f"member(module, {name!r})"
     if kernel.settings:
         function = f"functools.partial({function}, **{kernel.settings!r})"
-    return f"op, module = load({call.card.op_file!r}), {module}\nkernel = bound({function}, {name!r}, op.oracle)"
+    off = {key: each.off for key, each in call.card.option_tables.items()}
+    arguments = f"{function}, {name!r}, op.oracle, {off!r}, {call.card.given!r}"
+    return f"op, module = load({call.card.op_file!r}), {module}\nkernel = bound({arguments})"
 
 
 def script_for(
@@ -154,7 +156,7 @@ def script_for(
             lines[variable] += f"    {variable} = stack.enter_context({wrapper.func.__name__}({variable}{given}))\n"
     edited = [] if scenario.edit is None else ["inputs"] if scenario.same_result else ["inputs", "plain"]
     main = _MAIN.format(
-        loading=_loading(call, kernel, used),
+        loading=_loading(call, card.with_options(kernel), used),
         **{key: getattr(card, key) for key in ("outputs", "state", "oracle_dtype")},
         device=scenario.workload.device,
         seed=scenario.seed,
