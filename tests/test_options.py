@@ -186,3 +186,14 @@ def errors_of(workspace, *arguments):
 def test_each_trusted_reference_agrees_with_the_oracle_on_every_option(workspace, op, workload, trusted):
     rows = errors_of(workspace, op, workload, trusted)
     assert len(rows) >= 3 and all(each.get("error", 1) < 1e-4 for each in rows), rows
+
+
+def test_a_reference_that_lacks_an_option_is_unavailable_on_that_workload_alone(workspace, norm):
+    (folder := workspace / "operators" / "rms_norm" / "references").mkdir()
+    shutil.copy(OPERATORS / "rms_norm" / "references" / "torch.py", folder / "mine.py")
+    flags = "--workload", "cpu-small@offset=1", "--workload", "cpu-small", "--repeat", 1, "--json"
+    record = forge(workspace, "rms_norm", "baseline", *flags, expect=0).json
+    assert {each["workload"] for each in record["readings"] if each["reference"] == "mine"} == {"cpu-small"}
+    lacking = next(each for each in record["unavailable"] if each["workload"] == "cpu-small@offset=1.0")
+    assert (lacking["reference"], lacking["remedy"]) == ("mine", None)
+    assert "no argument named `offset`" in lacking["reason"]

@@ -212,6 +212,9 @@ class Card:
                 )
         return {name: self.references[name] for name in names} or self.references
 
+    def sets_options(self, workload: Workload) -> bool:
+        return not self.file.options.keys().isdisjoint(workload.params)
+
     def is_eager(self, name: str) -> bool:
         table = self.references[name].table
         return name == self.file.trusted and not table.package if table.eager is None else table.eager
@@ -231,7 +234,7 @@ class Card:
 
     def definition(self, workload: Workload) -> str:
         """A digest of all that decides what a step of this workload is."""
-        files = [] if self.file.options.keys().isdisjoint(workload.params) else options.files_of(self._options)
+        files = options.files_of(self._options) if self.sets_options(workload) else []
         return _digest(self.op_file, self._facts(workload) + "".join(_digest(each, "") for each in files))
 
     def outline(self, workload: Workload) -> str:

@@ -38,7 +38,7 @@ _MOST_WAITING = 0.9
 class Runner(RunnerCalls):
     cases: Cases
     channel: TensorChannel
-    function: Kernel
+    _side: LoadedSide
     # Whether any code of the implementation may have run.
     is_loaded = False
 
@@ -50,12 +50,12 @@ class Runner(RunnerCalls):
         if card.options:
             # It imports op.py, which a file beside the implementation could hide later.
             load_op(replace(card, op_file=card.options.op_file))
-        self._side: LoadedSide | None = None
         # The steps of the last request. The coordinator picks among them afterwards, for the checker.
         self._held: list[tuple[Case | None, Tensors]] = []
         self._packed: Tensors = {}
         self._import_s = 0.0
         self._scenarios: ScenarioRunner | None = None
+        self._function: Kernel | None = None
 
     @property
     def gpu(self) -> Gpu:
@@ -73,17 +73,21 @@ class Runner(RunnerCalls):
             os.environ["TORCH_EXTENSIONS_DIR"] = builds
         start, self.is_loaded = time.monotonic(), True
         self.card, self._side = self._whole_card, LoadedSide(side, self._whole_card, journal)
-        self.op, self.function = load_op(self.card), self._side.kernel(self.card)
+        self.op, self._function = load_op(self.card), self._side.kernel(self.card)
         self._import_s = time.monotonic() - start
 
     def _use_options_of(self, workload: Workload) -> None:
         if (card := self._whole_card.for_workload(workload)) != self.card:
-            if self._side:
-                self.function = self._side.kernel(card)
-            self.card, self.op, self._scenarios = card, load_op(card), None
+            self.card, self.op, self._function, self._scenarios = card, load_op(card), None, None
+
+    @property
+    def function(self) -> Kernel:
+        """It is found at the first step, so that a reference which lacks an option can still open the workload."""
+        if self._function is None:
+            self._function = self._side.kernel(self.card)
+        return self._function
 
     def named_options(self) -> list[str]:
-        assert self._side is not None
         return self._side.named_options(self._whole_card)
 
     def versions(self) -> dict[str, str | None]:

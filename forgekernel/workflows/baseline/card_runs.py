@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from forgekernel.archive.records import Reading, Unavailable
-from forgekernel.cards import Reference, Workload
+from forgekernel.cards import Card, Reference, Workload
 from forgekernel.errors import JobFailed, WrongReferenceError
 from forgekernel.submit import Outcome, WorkerJob
 from forgekernel.worker.protocol.requests import MeasureRequest, MeasureResult
@@ -102,16 +102,21 @@ def _run_once(
             reference=wrong.reference,
         )
     if not result.readings:
-        raise _nothing_ran(unavailable + failed_to_run(result, references))
+        raise _nothing_ran(unavailable + failed_to_run(context.card, result))
     readings = [reading_from(each, request.hardware) for each in result.readings]
     foreign = max(result.foreign_processes, outcome.origin.foreign_processes if outcome.origin else 0)
     return Measured(outcome.job_id, outcome.attempts, place_of(outcome.origin, foreign), foreign, result, readings)
 
 
-def failed_to_run(result: MeasureResult, references: dict[str, Reference]) -> list[Unavailable]:
-    fallback = "Run `check` on its file to see the traceback."
+def failed_to_run(card: Card, result: MeasureResult) -> list[Unavailable]:
+    def remedy(reference: str, workload: str | None) -> str | None:
+        # Many libraries lack an option, and installing them again would not help.
+        if workload and card.file.options and card.sets_options(card.workload(workload.partition("/")[0])):
+            return None
+        return card.references[reference].table.remedy or "Run `check` on its file to see the traceback."
+
     return [
-        Unavailable(each.reference, each.workload, each.reason, references[each.reference].table.remedy or fallback)
+        Unavailable(each.reference, each.workload, each.reason, remedy(each.reference, each.workload))
         for each in result.unavailable
     ]
 

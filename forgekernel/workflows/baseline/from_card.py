@@ -109,7 +109,7 @@ def archive_references(
         found, remarks = signatures.take_signatures(context, covered, targets, card.phase, raw)
         notes += remarks
 
-    failed = [each for run, _ in measured for each in card_runs.failed_to_run(run.result, references)]
+    failed = [each for run, _ in measured for each in card_runs.failed_to_run(card, run.result)]
     keys = {name: context.reference_key(name, digest, kept.result.variables) for name, digest in digests.items()}
     baseline = Baseline(
         **context.provenance(),

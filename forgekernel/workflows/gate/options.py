@@ -15,9 +15,7 @@ def workloads_to_time(card: Card, selected: Sequence[Workload], result: Result) 
     if result.verdict in ("incorrect", "rejected", "error"):
         return []
     right = {each.name for each in result.scenarios if each.outcome == "right"}
-    plain = [
-        each for each in selected if each.name in card.workloads and card.file.options.keys().isdisjoint(each.params)
-    ]
+    plain = [each for each in selected if each.name in card.workloads and not card.sets_options(each)]
     found = []
     for name, table in card.file.options.items():
         first = next((each for each in plain if table.fits(each)), None)
