@@ -1,8 +1,8 @@
-"""Nights and histories for the reports' tests, with the readings and signatures of the committed H100 baselines."""
+"""Nights and histories for the reports' tests, with the readings and signatures of real H100 baselines."""
 
 import msgspec
 from msgspec.structs import replace
-from support import OPERATORS
+from support import OPERATORS, ROOT
 
 from forgekernel.archive.records import fastest
 from forgekernel.archive.store import read_record
@@ -10,6 +10,8 @@ from forgekernel.history.analysis import analyse
 from forgekernel.history.records import Acceptance, Point, SeriesKey, Setting
 from forgekernel.nightly.records import Archived, GateRun, Night
 
+# The target of this record syncs the host, so it lacks a window.
+WITH_LIGER = ROOT / "tests" / "formats" / "baseline-1-h100.json"
 HOSTILE = (
     "=cmd|' /C calc'!A0 <script>document.title='run'</script> \"><img src=x onerror=document.title='run'> "
     "</style></svg>]]> `a``b` \\| @octocat [l](x) **b** {{7*7}} \x00\x07\x1b[31m\u202e\uffff\n# h\r" + "W" * 150
@@ -18,7 +20,7 @@ HOSTILE = (
 
 def gate_of(op, candidate, speedups, night, *, red=None):
     """`speedups` are by workload."""
-    baseline = read_record(next((OPERATORS / op / "baselines").glob("*.json")))
+    baseline = read_record(WITH_LIGER if op == "cross_entropy" else next((OPERATORS / op / "baselines").glob("*.json")))
     gpu = baseline.environment
     points, archived = [], []
     for workload, speedup in speedups.items():

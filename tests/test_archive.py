@@ -50,7 +50,7 @@ def test_a_version_1_card_and_configuration_open(tmp_path, card):
     }
 
 
-@pytest.mark.parametrize("op", ["attention", "cross_entropy", "gated_delta_rule"])
+@pytest.mark.parametrize("op", sorted(each.parent.name for each in OPERATORS.glob("*/card.toml")))
 def test_the_committed_baseline_is_of_todays_card(op):
     """Otherwise it is stale for every user: measure it again."""
     operator = Workspace(ROOT).operator(op)
@@ -62,6 +62,12 @@ def test_the_committed_baseline_is_of_todays_card(op):
         version.endswith(card.references[name].digest()) for name, version in baseline.environment.references.items()
     )
     assert {name: each.source for name, each in baseline.signatures.items()} == dict.fromkeys(baseline.workloads, "ncu")
+
+
+def test_the_manual_has_the_table_of_the_committed_baselines():
+    command = [sys.executable, "-m", "benchmarks.reference_table"]
+    table = subprocess.run(command, cwd=ROOT, env=environment(), capture_output=True, text=True, check=True).stdout
+    assert "`flash-attn`" in table and table in (ROOT / "docs" / "internals" / "results.md").read_text()
 
 
 KILLED_WRITER = """

@@ -26,7 +26,6 @@ from forgekernel.worker.protocol.measurements import (
 )
 from forgekernel.worker.protocol.requests import Failure, NcuOutput
 from forgekernel.worker.stats.intervals import Interval
-from forgekernel.workflows.common.context import Context
 from forgekernel.workflows.dry_run import plan
 from forgekernel.workflows.nightly.night import run_nightly
 from forgekernel.workspace import Workspace
@@ -102,11 +101,6 @@ def h100(tmp_path, monkeypatch):
     mock = MockH100()
     for name in ("known_machine", "run_all"):
         monkeypatch.setattr(HostBackend, name, getattr(mock, name))
-    # The mock has times only for the archived references, so no other can run on it.
-    available, archived = Context.available_references, BASELINE.environment.references
-    monkeypatch.setattr(
-        Context, "available_references", lambda *given: [each for each in available(*given) if each in archived]
-    )
     (tmp_path / "ce.py").write_text("def run(logits, target): ...")
     (tmp_path / "forge.toml").write_text(
         '[[nightly.gates]]\nop = "cross_entropy"\ncandidate = "ce.py"\nmin_speedup = 0'
@@ -172,9 +166,9 @@ def test_a_baselines_sustained_reading_gives_a_warning_a_drift_and_a_frozen_targ
 
     archived = Sustained(**vars(CAPPED) | {"ms": 1.1 * fastest(BASELINE.readings, "v128k", "train").anchor_ms})
     store.write(
-        operator, replace(BASELINE, created="2099-01-01T00:00:00+00:00", sustained={"v128k": {"liger": archived}})
+        operator, replace(BASELINE, created="2099-01-01T00:00:00+00:00", sustained={"v128k": {"flash-attn": archived}})
     )
-    assert any("power cap on v128k (liger takes 10% longer there)" in note for note in h100.gate().notes)
+    assert any("power cap on v128k (flash-attn takes 10% longer there)" in note for note in h100.gate().notes)
     (workload,) = h100.gate(**terms).workloads
     assert (workload.drift, workload.sustained["candidate"].joules) == (pytest.approx(1 / 1.1 - 1), 1.38)
     h100.gate(**terms, frozen=True)
