@@ -68,6 +68,7 @@ def test_an_option_that_is_declined_or_waived_passes_and_is_not_timed(norm):
     flags = "--waive", "options/offset"
     result = norm("check", "offset=0.0, residual=None", "offset = 0; assert residual is None", *flags, expect=0)
     assert of_options(result) == {"options/offset": "waived", "options/residual": "declined"}
+    assert any("offset (waived), residual (declined). The verdict covers only" in each for each in result["notes"])
     assert names(result) == ["cpu-small"]
 
 
@@ -197,3 +198,43 @@ def test_a_reference_that_lacks_an_option_is_unavailable_on_that_workload_alone(
     lacking = next(each for each in record["unavailable"] if each["workload"] == "cpu-small@offset=1.0")
     assert (lacking["reference"], lacking["remedy"]) == ("mine", None)
     assert "no argument named `offset`" in lacking["reason"]
+
+
+SMOOTHED = """import torch
+
+def run(logits, target, label_smoothing=0.0):
+    wide, counted = logits.float(), target != -100
+    wanted = wide.gather(1, target.clamp(min=0)[:, None]).squeeze(1)
+    if label_smoothing:
+        wanted = torch.lerp(wanted, wide.mean(1).detach(), label_smoothing)
+    return ((wide.logsumexp(1) - wanted) * counted).sum() / counted.sum()
+"""
+
+
+@pytest.mark.slow
+def test_a_gradient_without_its_smoothed_part_is_incorrect_in_bf16(workspace):
+    (workspace / "k.py").write_text(SMOOTHED)
+    flags = "--workload", "cpu-small", "--dtype", "bfloat16", "--json"
+    result = forge(workspace, "cross_entropy", "check", "k.py", *flags, expect=1).json
+    assert of_options(result) == {"options/label_smoothing": "wrong"}
+
+
+@pytest.mark.slow
+def test_a_decorator_that_hides_the_options_gets_a_note(workspace, norm):
+    kernel = NORM.format(arguments="offset=0.0, residual=None", first_line="pass")
+    (workspace / "k.py").write_text(f"{kernel}\ninner = run\ndef run(*a, **k):\n    return inner(*a, **k)\n")
+    result = forge(workspace, "rms_norm", "check", "k.py", "--json", expect=0).json
+    assert not of_options(result) and any("functools.wraps" in each for each in result["notes"])
+
+
+def test_a_value_that_the_card_refuses_gets_its_reason_and_no_traceback(workspace):
+    kernel = OPERATORS / "rope" / "references" / "options" / "torch.py"
+    done = forge(workspace, "rope", "check", kernel, "--param", "rotary_dim=7", expect=2)
+    assert "rotary_dim must be even" in done.err and "Traceback" not in done.err
+
+
+def test_freezing_an_options_input_needs_the_option(workspace):
+    card = Card(Workspace.find(workspace).operator("rms_norm"))
+    assert card.workload("h4k@residual=true@no-grad=residual").no_grad == ["residual"]
+    with pytest.raises(UsageError, match="Add --param residual=true"):
+        card.workload("h4k@no-grad=residual")

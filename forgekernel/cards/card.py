@@ -153,6 +153,9 @@ class Card:
         changes = ad_hoc.split(name.removeprefix(base))[1]
         keys = [*self.workloads[base].params, *(key for key, _ in changes)]
         tables = {key: self.file.options[key] for key in keys if key in self.file.options}
+        for key, table in self.file.options.items():
+            if key not in tables and any(("no-grad", each) in changes for each in table.differentiable):
+                raise UsageError(f"That input exists only with the option {key}. Add --param {key}=true.")
         for key, table in tables.items():
             if lacking := [each for each in table.needs if each not in keys]:
                 raise UsageError(f"The option {key} needs a workload with {lacking[0]}, and {base} has none.")

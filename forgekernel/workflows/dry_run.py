@@ -100,6 +100,8 @@ def _plan_card(context: Context, verb: str, flags: dict[str, Any], planned: dict
         "workloads": [each.name for each in selected],
         "checks": [each.name for each in card.checks_for(selected)],
     }
+    if verb in ("check", "gate") and card.file.options and any(each.name in card.workloads for each in selected):
+        notes.append(f"If the kernel names an option ({', '.join(card.file.options)}), a further job may time it.")
     return _jobs(context, verb, flags, selected, notes)
 
 

@@ -9,6 +9,8 @@ import torch
 
 def make_inputs(*, generator: torch.Generator, **params: Any) -> dict[str, Any]:
     options = {name: params.pop(name) for name in ("offset", "residual", "leading_axes") if name in params}
+    if options.get("leading_axes", 1) < 1:
+        raise ValueError("leading_axes must be 1 or more")
     inputs: dict[str, Any] = op.make_inputs(generator=generator, **params) | options
     # Each further axis takes a small factor of the rows, or has one entry.
     shape = [params["rows"]]

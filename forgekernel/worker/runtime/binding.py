@@ -50,6 +50,11 @@ def named(parameters: Sequence[inspect.Parameter], options: Collection[str]) -> 
     return [name for name in options if any(each.name == name and each.kind not in variable for each in parameters)]
 
 
+def hides_signature(function: Callable[..., object]) -> bool:
+    kinds = [each.kind for each in parameters_of(function)]
+    return kinds == [inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD]
+
+
 def takes_by_keyword(parameters: Sequence[inspect.Parameter], inputs: Collection[str]) -> bool:
     keywords = {each.name for each in parameters if each.kind in (each.POSITIONAL_OR_KEYWORD, each.KEYWORD_ONLY)}
     takes_any = any(each.kind == each.VAR_KEYWORD for each in parameters)

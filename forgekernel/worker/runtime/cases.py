@@ -147,7 +147,8 @@ def named_outputs(returned: object, names: Sequence[str], device: str) -> Tensor
     values = tuple(returned) if isinstance(returned, tuple | list) else (returned,)
     values = without_spare_nones(values, len(names))
     if len(values) != len(names):
-        raise Finding("incorrect", f"It returned {len(values)} values; the operator returns {', '.join(names)}.")
+        count = f"{len(values)} value{'' if len(values) == 1 else 's'}"
+        raise Finding("incorrect", f"It returned {count}; the operator returns {', '.join(names)}.")
     return {name: _plain(name, value, device) for name, value in zip(names, values, strict=True)}
 
 

@@ -19,7 +19,7 @@ from ..protocol.measurements import KernelTime
 from ..protocol.runtime import Block, ChannelAddress, MissingWindow, RunnerCalls, TensorLayout
 from ..protocol.scenarios import Autotuned, Observation, Scenario
 from ..windows import Step, Unmeasurable, busy, call, graph, pipelined, sustained, timeline, waiting
-from .binding import Bound
+from .binding import Bound, hides_signature
 from .cases import Case, Cases, Kernel, Tensors, same_bits, snapshot
 from .loader import LoadedSide, load_op
 from .prewarm import prewarm
@@ -33,6 +33,10 @@ _HOLD_MS = 20.0
 _THREAD_STARTS = 3
 # Several threads may wait at once, and for longer in all than a batch takes.
 _MOST_WAITING = 0.9
+_HIDDEN_SIGNATURE = (
+    "Its signature is only *args and **kwargs, so none of the card's options was checked. If a decorator hides "
+    "their names, give it functools.wraps."
+)
 
 
 class Runner(RunnerCalls):
@@ -111,7 +115,9 @@ class Runner(RunnerCalls):
         self._counts: dict[str, timeline.KernelCounts] = collections.defaultdict(timeline.KernelCounts)
 
     def binding(self) -> str:
-        return self.function.describe(self.cases.arguments) if isinstance(self.function, Bound) else ""
+        if isinstance(self.function, Bound):
+            return self.function.describe(self.cases.arguments)
+        return _HIDDEN_SIGNATURE if self.card.options and hides_signature(self.function) else ""
 
     def release(self) -> None:
         self._held, self._packed = [], {}

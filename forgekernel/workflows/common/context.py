@@ -254,8 +254,12 @@ class Context(Host):
     def result_of(self, request: Request[T], outcome: Outcome) -> T:
         if isinstance(outcome.result, Failure) and outcome.result.of_card:
             names = {each.name for each in request.workloads} if isinstance(request, CardRequest) else set()
-            other = "" if names <= self.card.workloads.keys() else ", or choose parameters and a dtype that it supports"
-            raise UsageError(f"Fix the card in {self.card.own_folder}{other}. {outcome.result.failure}")
+            if names <= self.card.workloads.keys():
+                raise UsageError(f"Fix the card in {self.card.own_folder}. {outcome.result.failure}")
+            cause = outcome.result.failure.partition("\n")[0]
+            raise UsageError(
+                f"{cause} Choose parameters and a dtype that the card supports, or fix it in {self.card.own_folder}."
+            )
         return super().result_of(request, outcome)
 
     def run_shell(self, command: str | Mapping[str, str], label: str) -> Outcome:

@@ -41,6 +41,14 @@ def advice(scenarios: Sequence[ScenarioResult]) -> list[str]:
     return lines
 
 
+def options_notes(scenarios: Sequence[ScenarioResult]) -> list[str]:
+    """A pass says nothing of an option that the kernel has declined, so its outcome is always shown."""
+    tried = [each for each in scenarios if each.name.startswith("options/") and each.name != "options/together"]
+    outcomes = ", ".join(f"{each.name.removeprefix('options/')} ({each.outcome})" for each in tried)
+    rest = "" if all(each.outcome == "right" for each in tried) else " The verdict covers only those that are right."
+    return [f"It names these options: {outcomes}.{rest}"] if tried else []
+
+
 def unused_waivers(patterns: Sequence[str], scenarios: Sequence[ScenarioResult]) -> list[str]:
     return [
         f"The waiver {pattern!r} names none of the scenarios that ran."

@@ -68,6 +68,7 @@ def check_result(run: PlanRun, place: int = 0) -> Result:
     notes = reading_notes(list(readings.values()), max(run.origin.foreign_processes, run.result.foreign_processes))
     if any(each.backward_only for each in plan.workloads):
         notes.append(_BACKWARD_ONLY)
+    notes += scenarios.options_notes(result.scenarios)
     known = plan.context.card.waivers_of(plan.sides[place].implementation)
     notes += scenarios.unused_waivers([each for each in plan.sides[place].waive if each not in known], result.scenarios)
     return replace(
