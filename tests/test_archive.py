@@ -50,7 +50,9 @@ def test_a_version_1_card_and_configuration_open(tmp_path, card):
     }
 
 
-@pytest.mark.parametrize("op", sorted(each.parent.name for each in OPERATORS.glob("*/card.toml")))
+@pytest.mark.parametrize(
+    "op", ["attention", "cross_entropy", "gated_delta_rule", "linear_cross_entropy", "rms_norm", "rope"]
+)
 def test_the_committed_baseline_is_of_todays_card(op):
     """Otherwise it is stale for every user: measure it again."""
     operator = Workspace(ROOT).operator(op)

@@ -21,6 +21,8 @@ COMMAND_NAMES = frozenset(
     {"list", "new", "doctor", "warmup", "nightly", "report", "jobs"}
     | {"baseline", "check", "gate", "compare", "watch", "profile", "history", "accept", "bisect"}
 )
+# Scripts make cards with the names of the other bundled ones, which came later. A workspace's own card hides those.
+_RESERVED = frozenset({"attention", "cross_entropy", "gated_delta_rule", "linear_cross_entropy", "rms_norm", "rope"})
 
 
 class NewOperator(msgspec.Struct, frozen=True, kw_only=True):
@@ -46,7 +48,7 @@ def new_operator(op: str, *, source: Path | str | None = None, workspace: Path |
     folder = Workspace.find(workspace).root / "operators" / op
     if taken := sorted(each.name for each in folder.glob("[!.]*") if each.name != "baselines"):
         raise UsageError(f"{folder} already holds {', '.join(taken)}. Choose another name, or move that folder.")
-    if (BUNDLED / op / "card.toml").is_file():
+    if op in _RESERVED:
         raise UsageError(
             f"{op!r} is a bundled operator, which a new card would hide. Choose another name, or to change that "
             f"card, copy {BUNDLED / op} to {folder}."

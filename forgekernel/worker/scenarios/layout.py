@@ -13,7 +13,8 @@ def laid_out(tensor: torch.Tensor, layout: str) -> tuple[torch.Tensor, torch.Ten
     """A new buffer, and a view of it that has the tensor's values. The rest of the buffer is NaN, or 0 for integers."""
     shape, filler = list(tensor.shape), torch.nan if tensor.is_floating_point() else 0
     if layout == "broadcast":
-        buffer = tensor.narrow(next(axis for axis, size in enumerate(shape) if size > 1), 0, 1).clone()
+        buffer = tensor.narrow(next(axis for axis, size in enumerate(shape) if size > 1), 0, 1)
+        buffer = buffer.clone(memory_format=torch.contiguous_format)
         return buffer, buffer.expand(shape)
     if layout == "unaligned":
         buffer = tensor.new_full([1 + tensor.numel()], filler)

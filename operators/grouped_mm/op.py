@@ -1,0 +1,32 @@
+"""The rows of x are sorted by expert, and each group is multiplied by its own matrix. `offsets` has their ends."""
+
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+
+def make_inputs(
+    *, dtype: torch.dtype, generator: torch.Generator, groups: Sequence[int], depth: int, width: int
+) -> dict[str, Any]:
+    def normal(*shape: int, std: float = 1.0) -> torch.Tensor:
+        return torch.empty(shape, dtype=dtype, device=generator.device).normal_(std=std, generator=generator)
+
+    offsets = torch.tensor(list(itertools.accumulate(groups)), dtype=torch.int32, device=generator.device)
+    return {
+        "x": normal(sum(groups), depth),
+        "weight": normal(len(groups), depth, width, std=depth**-0.5),
+        "offsets": offsets,
+    }
+
+
+def oracle(x: torch.Tensor, weight: torch.Tensor, offsets: torch.Tensor) -> torch.Tensor:
+    bounds = itertools.pairwise([0, *offsets.tolist()])
+    return torch.cat(
+        [torch.einsum("nk,km->nm", x[begin:end], matrix) for (begin, end), matrix in zip(bounds, weight, strict=True)]
+    )
+
+
+def flops(*, phase: str, groups: Sequence[int], depth: int, width: int) -> float:
+    return (6 if phase == "train" else 2) * sum(groups) * depth * width
