@@ -40,7 +40,16 @@ def test_every_bundled_card_and_kernel_passes(workspace):
         preflight.check_card(card, workloads + card.checks_for(workloads))
         for file in folder.glob("[cr]*/[!_]*.py"):
             imports |= set(preflight.check_implementation(card, Implementation(str(file))))
-    libraries = {"liger_kernel", "fla", "flash_attn", "flash_attn_interface", "cut_cross_entropy", "flash_qla", "quack"}
+    libraries = {
+        "liger_kernel",
+        "mamba_ssm",
+        "fla",
+        "flash_attn",
+        "flash_attn_interface",
+        "cut_cross_entropy",
+        "flash_qla",
+        "quack",
+    }
     assert imports == {"torch", "triton"} | libraries
 
 
