@@ -1,11 +1,8 @@
 """Print the Markdown table of every reference's time and memory, from the baselines that ship with the cards."""
 
-from pathlib import Path
-
 from forgekernel.archive.records import Reading
 from forgekernel.archive.store import read_record
-
-OPERATORS = Path(__file__).resolve().parent.parent / "operators"
+from forgekernel.workspace import BUNDLED
 
 
 def cell(reading: Reading) -> str:
@@ -14,7 +11,7 @@ def cell(reading: Reading) -> str:
 
 def table() -> str:
     lines = ["| operator | workload | target | the others, fastest first |", "|---|---|---|---|"]
-    for baseline in map(read_record, sorted(OPERATORS.glob("*/baselines/*.json"))):
+    for baseline in map(read_record, sorted(BUNDLED.glob("*/baselines/*.json"))):
         for place, workload in enumerate(baseline.workloads):
             timed = (workload, baseline.phase)
             exact = [each for each in baseline.readings if (each.workload, each.phase) == timed]

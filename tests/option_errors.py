@@ -37,7 +37,7 @@ def main(op, workload, *names):
     for name in names or [name for name, each in card.references.items() if each.implementation.file in files]:
         side = LoadedSide(Side(name, card.references[name].implementation, "reference"), whole)
         for option, table in card.file.options.items():
-            for params in (table.scenarios or [{option: table.value_on(small.device)}]) * table.fits(small):
+            for params in table.tries(option, small.device) * table.fits(small):
                 try:
                     found = {"error": largest_error(side, whole, replace(small, params=small.params | params))}
                 except Exception as error:

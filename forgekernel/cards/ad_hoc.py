@@ -114,7 +114,7 @@ def derived(
             workload = replace(workload, backward_only=True)
         else:
             raise UsageError(no_such_parameter(op, key, list(parameters)))
-        workload = replace(workload, name=f"{workload.name}@{key}={text}")
+        workload = replace(workload, name=name_with(workload.name, key, text))
     if differentiable and set(workload.no_grad) == set(differentiable):
         raise UsageError("With every input frozen there is no backward pass. Use --phase fwd.")
     return workload

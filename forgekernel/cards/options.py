@@ -6,6 +6,7 @@ from pathlib import Path
 from forgekernel.cards.card_file import CardFile
 from forgekernel.errors import UsageError
 from forgekernel.util import config_files
+from forgekernel.util.folders import list_folder
 from forgekernel.worker.protocol.cards import CardOptions, Option, OptionReference, Workload
 
 # These take the place of op.py and of the references in a workload that sets an option. A card that gains an option
@@ -17,7 +18,7 @@ _REFERENCES = "references/options"
 def find(file: CardFile, folder: Path) -> CardOptions | None:
     if not file.options:
         return None
-    own = sorted((folder / _REFERENCES).glob("[!._]*.py"))
+    own = list_folder(folder / _REFERENCES, "[!._]*.py")
     return CardOptions(
         tables=file.options,
         op_file=str(folder / _OP_FILE if (folder / _OP_FILE).is_file() else folder / "op.py"),

@@ -38,16 +38,23 @@ def _misfit(arguments: ast.arguments, sure: set[str], possible: set[str] | None)
     return None
 
 
-def check_card(card: Card, workloads: Sequence[Workload]) -> None:
-    files = [card.for_worker().for_workload(each).op_file for each in workloads]
-    modules = {file: PythonFile(Path(file)) for file in {*files}}
+def _check_op(op: PythonFile, workloads: Sequence[Workload]) -> None:
     for name, given in _OF_A_CARD.items():
-        for workload, op in zip(workloads, map(modules.__getitem__, files), strict=True):
-            arguments = op.arguments(name, NEEDS) if name == "make_inputs" or op.bindings(name) else None
+        arguments = op.arguments(name, NEEDS) if name == "make_inputs" or op.bindings(name) else None
+        for workload in workloads:
             names = given | workload.params.keys()
             if arguments and (fault := _misfit(arguments, names, names)):
                 raise UsageError(f"{op.file}: `{name}` {fault}, but {workload.name} gives {', '.join(sorted(names))}.")
-    check_implementation(card, card.references[card.file.trusted].implementation)
+
+
+def check_card(card: Card, workloads: Sequence[Workload]) -> None:
+    spec = card.for_worker()
+    by_file: dict[str, list[Workload]] = {}
+    for workload in workloads:
+        by_file.setdefault(spec.for_workload(workload).op_file, []).append(workload)
+    for file, its_workloads in by_file.items():
+        _check_op(PythonFile(Path(file)), its_workloads)
+    check_implementation(card, spec.trusted)
 
 
 def _parameters(arguments: ast.arguments) -> list[Parameter]:

@@ -107,10 +107,10 @@ class _Suite:
     def run_options(self, small: Workload) -> None:
         """Try each option that the kernel names, and then all that were right at once."""
         tables = self._request.card.option_tables
-        if not tables or not tables.keys().isdisjoint(small.params):
+        if not tables or self._request.card.for_workload(small).given:
             return
         named = [name for name in self._side.runner().named_options() if tables[name].fits(small)]
-        tries = {name: tables[name].scenarios or [{name: tables[name].value_on(small.device)}] for name in named}
+        tries = {name: tables[name].tries(name, small.device) for name in named}
         for name in named:
             for params in tries[name]:
                 self._check_options(f"options/{name}", small, params)

@@ -84,6 +84,9 @@ class Option:
     def value_on(self, device: DeviceName) -> object:
         return self.cpu_value if device == "cpu" and self.cpu_value is not None else self.value
 
+    def tries(self, name: str, device: DeviceName) -> list[dict[str, object]]:
+        return self.scenarios or [{name: self.value_on(device)}]
+
 
 @dataclass(frozen=True)
 class OptionReference:
@@ -126,6 +129,10 @@ class CardSpec:
     def option_tables(self) -> dict[str, Option]:
         return self.options.tables if self.options else {}
 
+    @property
+    def options_off(self) -> dict[str, object]:
+        return {name: each.off for name, each in self.option_tables.items()}
+
     def for_workload(self, workload: Workload) -> "CardSpec":
         given = [name for name in self.option_tables if name in workload.params]
         if not (self.options and given):
@@ -141,12 +148,10 @@ class CardSpec:
 
     def with_options(self, implementation: Implementation) -> Implementation:
         """A reference may have a second file for the workloads that set an option."""
-        others = {each.file: each.options_file for each in self.options.references} if self.options else {}
-        return (
-            replace(implementation, file=others.get(implementation.file, implementation.file))
-            if self.given
-            else implementation
-        )
+        if not (self.options and self.given):
+            return implementation
+        others = {each.file: each.options_file for each in self.options.references}
+        return replace(implementation, file=others.get(implementation.file, implementation.file))
 
     def comparison_of(self, result: str) -> Comparison:
         """The table with its name, or else the first whose pattern fits. The tensors of a list share one."""

@@ -45,9 +45,13 @@ def required(parameters: Sequence[inspect.Parameter]) -> list[str]:
     return [each.name for each in parameters if each.default is each.empty and each.kind not in variable]
 
 
+def names_of(parameters: Sequence[inspect.Parameter]) -> list[str]:
+    """Without `*args` and `**kwargs`."""
+    return [each.name for each in parameters if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)]
+
+
 def named(parameters: Sequence[inspect.Parameter], options: Collection[str]) -> list[str]:
-    variable = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
-    return [name for name in options if any(each.name == name and each.kind not in variable for each in parameters)]
+    return [name for name in options if name in names_of(parameters)]
 
 
 def hides_signature(function: Callable[..., object]) -> bool:
@@ -66,7 +70,7 @@ def match(parameters: Sequence[inspect.Parameter], inputs: Sequence[str], absent
 
     Names decide first: the same one, then one in another letter case, then a longer one such as `is_causal`.
     """
-    places = [each.name for each in parameters if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)]
+    places = names_of(parameters)
     needed, matched = required(parameters), {name: name for name in inputs if name in places}
     for fits in (str.__eq__, extends):
         for name in (each for each in inputs if each not in matched.values()):
@@ -163,7 +167,7 @@ def bound(
     The `given` options are among the inputs. The function does not get those that it does not name.
     """
     inputs, parameters, options = parameters_of(oracle), parameters_of(function), options or {}
-    names = [each.name for each in inputs if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)]
+    names = names_of(inputs)
     if any(each.kind == each.VAR_KEYWORD for each in inputs):
         names += [
             each.name for each in parameters if each.name in required(parameters) and each.kind != each.POSITIONAL_ONLY

@@ -77,7 +77,7 @@ class LoadedSide:
                 raise Finding("error", f"`{name}` has no argument named `{option}`, which this workload sets.")
         if not (card.op_file and hasattr(op := load_op(card), "oracle")):
             return function
-        return binding.bound(function, name, op.oracle, {key: each.off for key, each in tables.items()}, card.given)
+        return binding.bound(function, name, op.oracle, card.options_off, card.given)
 
 
 def load_implementation(implementation: Implementation, card: CardSpec) -> Callable[..., object]:

@@ -108,8 +108,7 @@ def _loading(call: ScenarioCall, kernel: Implementation, used: list[Callable[...
     function += f"member(module, {name!r})"
     if kernel.settings:
         function = f"functools.partial({function}, **{kernel.settings!r})"
-    off = {key: each.off for key, each in call.card.option_tables.items()}
-    arguments = f"{function}, {name!r}, op.oracle, {off!r}, {call.card.given!r}"
+    arguments = f"{function}, {name!r}, op.oracle, {call.card.options_off!r}, {call.card.given!r}"
     return f"op, module = load({call.card.op_file!r}), {module}\nkernel = bound({arguments})"
 
 

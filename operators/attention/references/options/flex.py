@@ -4,11 +4,8 @@ import functools
 from collections.abc import Callable
 
 import torch
-import torch._dynamo
 from torch.nn.attention.flex_attention import BlockMask, create_block_mask, flex_attention
 
-# Every shape and phase is one compilation. Past the limit `fullgraph` raises, where eager code would run in silence.
-torch._dynamo.config.recompile_limit = 256
 _attend = torch.compile(flex_attention, dynamic=False, fullgraph=True)
 
 
