@@ -3,6 +3,7 @@
 Packed sequences lie end to end in a batch of one, and none sees the one before it.
 """
 
+import functools
 import itertools
 from collections.abc import Sequence
 from typing import Any
@@ -23,13 +24,11 @@ def make_inputs(
     tokens: int = 0,
     lengths: Sequence[int] = (),
 ) -> dict[str, Any]:
-    def normal(*shape: int, std: float = 1.0) -> torch.Tensor:
-        return torch.empty(shape, dtype=dtype, device=generator.device).normal_(std=std, generator=generator)
-
-    x, offsets = normal(batch, tokens or sum(lengths), channels, std=spread), [0, *itertools.accumulate(lengths)]
+    normal = functools.partial(torch.randn, dtype=dtype, generator=generator, device=generator.device)
+    x, offsets = normal(batch, tokens or sum(lengths), channels).mul_(spread), [0, *itertools.accumulate(lengths)]
     return {
         "x": x.mT.contiguous().mT if channels_first else x,
-        "weight": normal(channels, taps, std=taps**-0.5),
+        "weight": normal(channels, taps).mul_(taps**-0.5),
         "bias": normal(channels) if bias else None,
         "cu_seqlens": torch.tensor(offsets, dtype=torch.int32, device=generator.device) if lengths else None,
     }

@@ -1,5 +1,6 @@
 """RMSNorm over the last axis, and then a product with SiLU of the gate, as after the delta rule."""
 
+import functools
 from typing import Any
 
 import torch
@@ -8,12 +9,10 @@ import torch
 def make_inputs(
     *, dtype: torch.dtype, generator: torch.Generator, rows: int, width: int, scale: float, eps: float
 ) -> dict[str, Any]:
-    def normal(*shape: int, std: float = 1.0) -> torch.Tensor:
-        return torch.empty(shape, dtype=dtype, device=generator.device).normal_(std=std, generator=generator)
-
+    normal = functools.partial(torch.randn, dtype=dtype, generator=generator, device=generator.device)
     # Rows of one spread would all have nearly the same norm, and one row's would serve for any other.
-    x = normal(rows, width, std=scale) * normal(rows, 1, std=0.5).exp()
-    return {"x": x, "gate": normal(rows, width, std=2.0), "weight": 1 + normal(width, std=0.5), "eps": eps}
+    x = normal(rows, width).mul_(scale) * normal(rows, 1).mul_(0.5).exp()
+    return {"x": x, "gate": normal(rows, width).mul_(2.0), "weight": 1 + normal(width).mul_(0.5), "eps": eps}
 
 
 def oracle(x: torch.Tensor, gate: torch.Tensor, weight: torch.Tensor, eps: float) -> torch.Tensor:

@@ -1,5 +1,6 @@
 """The rows of x are sorted by expert, and each group is multiplied by its own matrix. `offsets` has their ends."""
 
+import functools
 import itertools
 from collections.abc import Sequence
 from typing import Any
@@ -10,13 +11,11 @@ import torch
 def make_inputs(
     *, dtype: torch.dtype, generator: torch.Generator, groups: Sequence[int], depth: int, width: int
 ) -> dict[str, Any]:
-    def normal(*shape: int, std: float = 1.0) -> torch.Tensor:
-        return torch.empty(shape, dtype=dtype, device=generator.device).normal_(std=std, generator=generator)
-
+    normal = functools.partial(torch.randn, dtype=dtype, generator=generator, device=generator.device)
     offsets = torch.tensor(list(itertools.accumulate(groups)), dtype=torch.int32, device=generator.device)
     return {
         "x": normal(sum(groups), depth),
-        "weight": normal(len(groups), depth, width, std=depth**-0.5),
+        "weight": normal(len(groups), depth, width).mul_(depth**-0.5),
         "offsets": offsets,
     }
 

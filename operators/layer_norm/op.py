@@ -1,5 +1,6 @@
 """LayerNorm over the last axis, with a learned weight and bias."""
 
+import functools
 from typing import Any
 
 import torch
@@ -8,12 +9,10 @@ import torch
 def make_inputs(
     *, dtype: torch.dtype, generator: torch.Generator, rows: int, width: int, scale: float, eps: float
 ) -> dict[str, Any]:
-    def normal(*shape: int, std: float = 1.0) -> torch.Tensor:
-        return torch.empty(shape, dtype=dtype, device=generator.device).normal_(std=std, generator=generator)
-
+    normal = functools.partial(torch.randn, dtype=dtype, generator=generator, device=generator.device)
     # Each row has a mean and a spread of its own.
-    x = (normal(rows, width) + normal(rows, 1)) * (scale * normal(rows, 1, std=0.5).exp())
-    return {"x": x, "weight": 1 + normal(width, std=0.5), "bias": normal(width), "eps": eps}
+    x = (normal(rows, width) + normal(rows, 1)) * (scale * normal(rows, 1).mul_(0.5).exp())
+    return {"x": x, "weight": 1 + normal(width).mul_(0.5), "bias": normal(width), "eps": eps}
 
 
 def oracle(x: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor, eps: float) -> torch.Tensor:

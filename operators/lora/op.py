@@ -1,5 +1,6 @@
 """`x @ (weight + scale * b @ a).T`, with weight of [M, K], a of [rank, K] and b of [M, rank]."""
 
+import functools
 from typing import Any
 
 import torch
@@ -8,16 +9,14 @@ import torch
 def make_inputs(
     *, dtype: torch.dtype, generator: torch.Generator, rows: int, depth: int, width: int, rank: int, scale: float
 ) -> dict[str, Any]:
-    def normal(*shape: int, std: float = 1.0) -> torch.Tensor:
-        return torch.empty(shape, dtype=dtype, device=generator.device).normal_(std=std, generator=generator)
-
+    normal = functools.partial(torch.randn, dtype=dtype, generator=generator, device=generator.device)
     # The update is as large as the weight. A real one is so small that the tolerance would hide an error in it.
-    weight, a = normal(width, depth, std=depth**-0.5), normal(rank, depth, std=depth**-0.5)
+    weight, a = normal(width, depth).mul_(depth**-0.5), normal(rank, depth).mul_(depth**-0.5)
     return {
         "x": normal(rows, depth),
         "weight": weight,
         "a": a,
-        "b": normal(width, rank, std=rank**-0.5),
+        "b": normal(width, rank).mul_(rank**-0.5),
         "scale": scale,
     }
 
