@@ -8,12 +8,15 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
+import pytest
+
 from forgekernel.worker.protocol.cards import CardSpec, Implementation, Side
 from forgekernel.worker.protocol.gate import GateRequest
 
 ROOT = Path(__file__).resolve().parent.parent
 OPERATORS = ROOT / "operators"
 GALLERY = ROOT / "tests" / "gallery"
+on_both_devices = pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 
 
 @dataclass

@@ -6,15 +6,15 @@ import sys
 import pytest
 import torch
 import torch.nn.functional as F
-from support import environment
+from support import environment, on_both_devices
 
 from forgekernel import assert_correct
 
 E5M2, E4M3 = torch.float8_e5m2, torch.float8_e4m3fn
 
 
-def randn(*shape, dtype=torch.float32, seed=0):
-    return torch.randn(shape, generator=torch.Generator().manual_seed(seed)).to(dtype)
+def randn(*shape, dtype=torch.float32, seed=0, device="cpu"):
+    return torch.randn(shape, generator=torch.Generator().manual_seed(seed)).to(device, dtype)
 
 
 def norm(x, weight, eps):
@@ -46,14 +46,15 @@ FAULTS = {
     r"on the examples.\ngrad_x\[": lambda x, w, eps: by_hand(x + (x - x.detach()) / 10, w, eps),
     "It changed the input x": lambda x, w, eps: by_hand(x.data.mul_(2).requires_grad_() * 0 + x, w, eps * 4),
     "layout/x/sliced: out": ignores_strides,
-    "shape/rows=65: out": lambda x, w, eps: by_hand(x, w, eps) * (torch.arange(len(x)) < 64)[:, None],
+    "shape/rows=65: out": lambda x, w, eps: by_hand(x, w, eps) * (torch.arange(len(x)) < 64).to(x)[:, None],
 }
 
 
+@on_both_devices
 @pytest.mark.parametrize("message", FAULTS)
-def test_a_fault_is_named_even_if_requires_grad_was_forgotten(message):
+def test_a_fault_is_named_even_if_requires_grad_was_forgotten(message, device):
     with pytest.raises(AssertionError, match=message):
-        assert_correct(FAULTS[message], norm, randn(9, 32), randn(32), 1e-6)
+        assert_correct(FAULTS[message], norm, randn(9, 32, device=device), randn(32, device=device), 1e-6)
 
 
 def test_a_waiver_and_a_forward_only_kernel():
@@ -85,8 +86,10 @@ def adamw(param, grad, mean, lr=1e-3):
         (lambda param, grad, mean: adamw(param, grad, mean, 1.5e-3), "relative error of its change"),
     ],
 )
-def test_state_is_compared_by_its_change(kernel, message):
+@on_both_devices
+def test_state_is_compared_by_its_change(kernel, message, device):
     inputs = 0.02 * randn(64, 96, dtype=torch.bfloat16), randn(64, 96, dtype=torch.bfloat16), randn(64, 96, seed=1)
+    inputs = [each.to(device) for each in inputs]
     if message is None:
         assert outcomes(kernel, adamw, *inputs)["layout/param/sliced"] == "right"
     else:
@@ -98,8 +101,9 @@ def top_two(scores):
     return scores.sort(descending=True, stable=True).indices[:, :2]
 
 
-def test_indices_are_exact_apart_from_ties():
-    scores = (randn(50, 8) * 2).round().bfloat16()
+@on_both_devices
+def test_indices_are_exact_apart_from_ties(device):
+    scores = (randn(50, 8, device=device) * 2).round().bfloat16()
 
     def prefers_the_last(scores):
         return 7 - top_two(scores.flip(-1))
@@ -115,13 +119,14 @@ def test_indices_are_exact_apart_from_ties():
 
 
 @pytest.mark.parametrize("dtype", [E5M2, E4M3])
-def test_an_honest_quantiser_passes_and_one_that_truncates_fails(dtype):
+@on_both_devices
+def test_an_honest_quantiser_passes_and_one_that_truncates_fails(dtype, device):
     def quantise(x, dropped_bits=0):
         scale = x.abs().amax(-1, keepdim=True).float() / 256
         bits = (x.float() / scale).view(torch.int32)
         return (bits >> dropped_bits << dropped_bits).view(torch.float32).to(dtype), scale
 
-    x = randn(64, 128, dtype=torch.bfloat16)
+    x = randn(64, 128, dtype=torch.bfloat16, device=device)
     with torch.no_grad():
         assert outcomes(quantise, quantise, x)["layout/x/sliced"] == "right"
         with pytest.raises(AssertionError, match="It is biased"):

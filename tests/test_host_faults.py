@@ -1,7 +1,7 @@
 """What goes wrong in forge or on the host is never reported as the kernel's fault."""
 
 import pytest
-from support import forge
+from support import forge, on_both_devices
 
 from forgekernel.worker.hardware.allocator import obstacle
 
@@ -30,10 +30,10 @@ checker.create_channel = create_channel
 """
 
 
-def check_with(fault, workspace, card):
-    (card / "card.toml").write_text(TINY)
+def check_with(fault, workspace, card, device="cpu"):
+    (card / "card.toml").write_text(TINY.replace("cpu", device))
     (card / "op.py").write_text((card / "op.py").read_text() + WORKER + fault)
-    return forge(workspace, "swiglu", "check", card / "candidates" / "example.py")
+    return forge(workspace, "swiglu", "check", card / "candidates" / "example.py", gpu=device == "cuda")
 
 
 def test_a_failure_of_forges_own_code_gives_no_verdict(workspace, card):
@@ -42,8 +42,10 @@ def test_a_failure_of_forges_own_code_gives_no_verdict(workspace, card):
     assert done.code == 4 and "FAILED" not in done.out
 
 
-def test_a_handle_that_no_other_process_can_open_is_replaced_by_a_file(workspace, card):
-    assert check_with(NO_IPC, workspace, card).code == 0
+@on_both_devices
+def test_a_handle_that_no_other_process_can_open_is_replaced_by_a_file(workspace, card, device):
+    done = check_with(NO_IPC, workspace, card, device)
+    assert done.code == 0, done.out + done.err
     assert (workspace / "channels").read_text() == "True False "
 
 
