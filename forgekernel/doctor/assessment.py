@@ -1,9 +1,9 @@
 """Combine a host's facts, the results of trying each reference, and the rules into a diagnosis."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 
-from forgekernel.doctor import fixes
+from forgekernel.doctor import builds, fixes
 from forgekernel.doctor.attempts import outcome
 from forgekernel.doctor.fixes import Published
 from forgekernel.doctor.records import Diagnosis, Machine, Ncu, Notice, ReferenceReport
@@ -33,11 +33,15 @@ class Evidence:
     limit_s: float
     # Problems with the machine or with an operator's card.
     faults: Sequence[Notice] = ()
+    # The result of importing each installed module that is compiled against torch.
+    imports: Mapping[str, Attempt] = field(default_factory=dict)
 
 
 def wheels_to_look_up(evidence: Evidence, book: Rulebook) -> list[str]:
     """List the URLs of only the wheels that would be offered, so that a machine that lacks none makes no request."""
-    names = {fix.name for report in assess(evidence, book, {}).references for fix in report.mends}
+    found = assess(evidence, book, {})
+    names = {fix.name for report in found.references for fix in report.mends}
+    names |= {fix.name for notice in found.notices for fix in notice.mends}
     urls = (fixes.wheel_url(recipe, evidence.machine) for name, recipe in book.recipes.items() if name in names)
     return [url for url in urls if url]
 
@@ -62,7 +66,8 @@ def assess(evidence: Evidence, book: Rulebook, published: Published) -> Diagnosi
         machine=machine,
         ncu=evidence.ncu,
         references=reports,
-        notices=notices,
+        # The notes about builds stay out of the plan, which has only what the chosen operators need.
+        notices=notices + builds.notices(machine, evidence.imports, book, published),
         plan=fixes.plan([report.mends for report in reports] + [notice.mends for notice in notices]),
     )
 
@@ -79,8 +84,9 @@ def _report(examined: Examined, evidence: Evidence, book: Rulebook, published: P
     if examined.not_for_device or (limits and status != "ran"):
         status, reason = "not_for_device", examined.not_for_device or limits[0]
 
-    # An install fixes only what is absent or does not import.
-    installable = status == "not_installed" or (status == "failed" and at_import)
+    # An install fixes only what is absent, does not import, or was built for another torch.
+    mismatched = builds.mismatch(evidence.imports.get(package or ""), book) is not None
+    installable = status == "not_installed" or (status == "failed" and (at_import or mismatched))
     offers = fixes.for_package(book, package, missing, machine, published) if installable else []
     fixed = any(fix.command for fix in offers) or any(rule.mends for rule in rules.values())
     its_own_fault = status in ("not_installed", "failed") and (attempt is None or attempt.stage in ("import", "step"))

@@ -46,7 +46,10 @@ def offer(name: str, recipe: Recipe, machine: Machine, published: Published, *, 
         wanted.append(url)
     wanted += [f"{each}=={version}" for each, version in recipe.needs.items() if each not in machine.versions]
     command = _command(machine, wanted, source_build=recipe.source_build, reinstall=reinstall)
-    return Fix(name, command, not recipe.source_build, _SOURCE_BUILD if recipe.source_build else recipe.note)
+    variables = "".join(f"{variable}={shlex.quote(value)} " for variable, value in recipe.environment.items())
+    return Fix(
+        name, variables + command, not recipe.source_build, _SOURCE_BUILD if recipe.source_build else recipe.note
+    )
 
 
 def for_package(

@@ -55,6 +55,22 @@ class Rule(msgspec.Struct, frozen=True):
         return self.when.holds(machine) and not (self.unless and self.unless.holds(machine))
 
 
+class Fallback(msgspec.Struct, frozen=True):
+    """Another library takes a slow path if `package` is absent or, being one of `Builds.modules`, does not import."""
+
+    package: str
+    says: str
+    sources: list[str]
+    when: Condition
+
+
+class Builds(msgspec.Struct, frozen=True):
+    # Modules that are compiled against torch. On a GPU, each one that is installed is imported to see if it matches.
+    modules: list[str]
+    # Regular expressions for the error or the warning of a build for another torch or CUDA.
+    mismatches: list[str]
+
+
 class Obstacle(msgspec.Struct, frozen=True):
     says: str
     unless: Condition
@@ -73,6 +89,8 @@ class Recipe(msgspec.Struct, frozen=True):
     # If this distribution is installed, its version replaces the pins'.
     follows: str | None = None
     source_build: bool = False
+    # Variables for a source build, whose command the user runs in a shell.
+    environment: dict[str, str] = {}
     obstacles: list[Obstacle] = []
     note: str | None = None
 
@@ -80,13 +98,16 @@ class Recipe(msgspec.Struct, frozen=True):
 class Rulebook(msgspec.Struct, frozen=True):
     # The names in conditions that are looked up as modules, because a source build has no distribution metadata.
     modules: list[str]
+    builds: Builds
     rules: dict[str, Rule]
+    fallbacks: dict[str, Fallback]
     recipes: dict[str, Recipe]
 
     def distributions(self) -> list[str]:
         recipes = self.recipes.values()
         guarded: list[Rule | Obstacle] = [*self.rules.values(), *(one for each in recipes for one in each.obstacles)]
         conditions = [condition for each in guarded for condition in (each.when, each.unless) if condition]
+        conditions += [each.when for each in self.fallbacks.values()]
         names = {name for each in conditions for name in (*each.versions, *each.differ)}
         names |= {name for each in recipes for name in (*each.needs, *each.pins, each.follows) if name}
         return sorted(names - set(self.modules))

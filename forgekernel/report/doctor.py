@@ -46,11 +46,13 @@ def print_diagnosis(diagnosis: Diagnosis) -> None:
     _print_references(out, diagnosis.references)
     for notice in diagnosis.notices:
         say(out, f"{notice.severity}: {notice.says}", "red" if notice.severity == "problem" else "yellow")
-        _print_fixes(out, notice.mends)
+        _print_fixes(out, notice.mends, "to install:" if notice.severity == "note" else "fix:")
         if notice.sources:
             say(out, f"    source: {'; '.join(notice.sources)}", "dim")
     if diagnosis.plan:
         say(out, f"--fix can install: {', '.join(fix.name for fix in diagnosis.plan)}.", "bold")
+    elif diagnosis.healthy and any(notice.mends for notice in diagnosis.notices):
+        say(out, "Nothing to fix. The installs in the notes above are optional.", "bold")
     elif diagnosis.healthy:
         say(out, "Nothing to fix.", "bold")
     else:
@@ -97,8 +99,7 @@ def _print_references(out: Console, reports: Sequence[ReferenceReport]) -> None:
     say(out, "")
 
 
-def _print_fixes(out: Console, mends: Sequence[Fix]) -> None:
-    label = "fix:"
+def _print_fixes(out: Console, mends: Sequence[Fix], label: str = "fix:") -> None:
     for fix in mends:
         if fix.command:
             say(out, f"    {label} {fix.command}")

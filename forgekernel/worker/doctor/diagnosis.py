@@ -40,16 +40,19 @@ def diagnose(request: DiagnoseRequest, folder: Path) -> DiagnoseResult:
         ncu = pool.submit(_try_ncu, on_gpu, request.metrics, scratch, facts_limit_s)
         torch = pool.submit(_attempt, None, scratch, env, facts_limit_s)
         running = [pool.submit(_attempt, probe, scratch, env, limit_s) for probe in probes]
+        installed = [module for module in request.imports if module in machine.versions]
+        importing = {module: pool.submit(_attempt, None, scratch, env, limit_s, module) for module in installed}
         report_progress(folder, f"trying {len(probes)} references")
         for count, _ in enumerate(as_completed(running), 1):
             report_progress(folder, f"tried {count} of {len(probes)} references")
         of_ncu, of_torch = ncu.result(), torch.result()
         attempts = [each.result() for each in running]
+        imports = {module: each.result() for module, each in importing.items()}
         for index, attempt in enumerate(attempts):
             if attempt.out_of_memory and len(probes) > 1:
                 report_progress(folder, "trying a reference again, alone")
                 attempts[index] = _attempt(probes[index], scratch, env, limit_s)
-    return DiagnoseResult(machine, of_ncu, of_torch, attempts)
+    return DiagnoseResult(machine, of_ncu, of_torch, attempts, imports)
 
 
 def scratch_caches(scratch: Path) -> dict[str, str]:
@@ -89,13 +92,15 @@ def run_logged(command: list[str], limit_s: float, env: dict[str, str] | None = 
         return code, log.read().decode(errors="replace").strip()
 
 
-def _attempt(probe: ReferenceProbe | None, scratch: Path, env: dict[str, str], limit_s: float) -> Attempt:
-    """Without a reference, try torch alone."""
+def _attempt(
+    probe: ReferenceProbe | None, scratch: Path, env: dict[str, str], limit_s: float, module: str = ""
+) -> Attempt:
+    """Without a reference, import `module`. Without either, try torch alone."""
     folder = Path(tempfile.mkdtemp(dir=scratch))
     probe_file, state_file = folder / "probe.json", folder / "state.json"
     codec.write(probe_file, probe)
     code, log = run_logged(
-        [sys.executable, BOOT, "doctor.reference_probe", str(probe_file), str(state_file)], limit_s, env
+        [sys.executable, BOOT, "doctor.reference_probe", str(probe_file), str(state_file), module], limit_s, env
     )
     return replace(codec.read(Attempt, state_file) or Attempt("torch", None), exit_code=code, log=log)
 

@@ -1,5 +1,6 @@
 """Run one step of a reference for `doctor`. Each stage is recorded as it begins, so that a crash can be placed."""
 
+import importlib
 import math
 import os
 from dataclasses import replace
@@ -20,11 +21,13 @@ class _State:
         codec.write(self._file, attempt)
 
 
-def main(probe_file: str, state_file: str) -> None:
+def main(probe_file: str, state_file: str, module: str) -> None:
     probe, state = codec.read(ReferenceProbe, Path(probe_file)), _State(Path(state_file))
     try:
         if probe:
             _try_reference(probe, state)
+        elif module:
+            _try_import(module, state)
         else:
             _describe_torch(state)
         state.save(replace(state.attempt, stage="done"))
@@ -50,6 +53,12 @@ def _describe_torch(state: _State) -> None:
         state.save(replace(state.attempt, gpu=torch.cuda.get_device_name()))
     elif torch.version.cuda and not torch.version.hip:
         state.save(replace(state.attempt, capability="{}.{}".format(*torch.cuda.get_device_capability())))
+
+
+def _try_import(module: str, state: _State) -> None:
+    importlib.import_module("torch")
+    state.save(replace(state.attempt, stage="import"))
+    importlib.import_module(module)
 
 
 def _try_reference(probe: ReferenceProbe, state: _State) -> None:

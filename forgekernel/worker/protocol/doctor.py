@@ -1,6 +1,6 @@
 """Define the jobs behind `forge doctor`."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import ClassVar, Literal
 
 from .cards import CardSpec, DeviceName, Implementation, Workload
@@ -45,7 +45,7 @@ class ReferenceProbe:
 
 @dataclass(frozen=True)
 class Attempt:
-    """How far a process got that tried a reference, or torch alone."""
+    """How far a process got that tried a reference, an import, or torch alone."""
 
     # The last one that it began.
     stage: Literal["torch", "gpu", "card", "import", "step", "done"]
@@ -81,6 +81,7 @@ class DiagnoseResult:
     ncu: NcuAttempt | None
     torch: Attempt
     attempts: list[Attempt]
+    imports: dict[str, Attempt] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -91,6 +92,8 @@ class DiagnoseRequest(Request[DiagnoseResult]):
     metrics: list[str]
     orders: list[ReferenceProbe]
     limit_s: float
+    # Those of `modules` to import if they are installed.
+    imports: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)

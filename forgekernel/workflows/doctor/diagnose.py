@@ -39,8 +39,11 @@ def diagnose(
         metrics=list(ncu.METRICS),
         orders=[probe for _, probe in planned if probe],
         limit_s=limit_s,
+        imports=book.builds.modules if has_gpu else [],
     )
-    result, cache_faults = _run(host, request, _SHORT_JOB_S + limit_s * (len(request.orders) + 2))
+    result, cache_faults = _run(
+        host, request, _SHORT_JOB_S + limit_s * (len(request.orders) + len(request.imports) + 2)
+    )
     attempts = iter(result.attempts)
     examined = [dataclasses.replace(each, attempt=next(attempts)) if probe else each for each, probe in planned]
     machine = _machine(result, has_gpu)
@@ -49,7 +52,7 @@ def diagnose(
         faults.append(Notice("driver", "problem", failures.of_the_driver(probed.driver_fault)))
     if has_gpu and probed.sharing_fault:
         faults.append(Notice("compute-mode", "problem", probed.sharing_fault))
-    evidence = Evidence(host.backend.name, machine, ncu_outcome(result.ncu), examined, limit_s, faults)
+    evidence = Evidence(host.backend.name, machine, ncu_outcome(result.ncu), examined, limit_s, faults, result.imports)
     urls = wheels_to_look_up(evidence, book)
     published = host.ask(LocateRequest(urls=urls), _SHORT_JOB_S).published if urls else {}
     return assess(evidence, book, published)
