@@ -47,6 +47,13 @@ def oracle(
     return (whole := torch.cat(pieces, dim=1)) * whole.sigmoid()
 
 
+def flops(
+    *, phase: str, channels: int, taps: int, batch: int = 1, tokens: int = 0, lengths: Sequence[int] = (), **_: Any
+) -> float:
+    """PyTorch's own count takes the weight's gradient for that of a dense convolution."""
+    return (6 if phase == "train" else 2) * batch * (tokens or sum(lengths)) * channels * taps
+
+
 def bytes_moved(
     *, phase: str, itemsize: int, channels: int, batch: int = 1, tokens: int = 0, lengths: Sequence[int] = (), **_: Any
 ) -> float:

@@ -19,8 +19,8 @@ class Tile(NamedTuple):
     stages: int
 
 
-FORWARD = Tile(32, 1024, 4, 4)
-BACKWARD = Tile(128, 512, 4, 4)
+FORWARD = Tile(64, 128, 1, 8)
+BACKWARD = Tile(128, 256, 1, 4)
 
 
 @triton.jit
