@@ -226,6 +226,16 @@ def test_approximate_references_are_listed_with_their_error_and_stop_nothing(wor
     assert [each.candidate for each in planned.gates if each.status != "skipped"] == ["torch"]
 
 
+@pytest.mark.slow
+def test_an_optional_reference_that_runs_out_of_time_is_not_left_out(workspace, card):
+    (card / "references" / "slow.py").write_text("import time\ndef run(gate, up):\n    time.sleep(100)\n")
+    with (card / "card.toml").open("a") as file:
+        file.write("[references.slow]\noptional = true\n")
+    done = forge(workspace, "swiglu", "baseline", "--repeat", 1, "--ref", "slow", "--timeout", 12, expect=4)
+    assert "The reference slow did not finish" in done.err and "raise --timeout" in done.err
+    assert not list(card.glob("baselines/*.json"))
+
+
 def test_an_optional_reference_that_is_wrong_or_crashes_stops_nothing_and_is_not_tried_again(workspace, card):
     tables = 'outputs = ["out"]\ntrusted = "torch"\n'
     tables += '[workloads.tiny]\ndevice = "cpu"\nparams = { rows = 8, width = 64, spread = 1.0 }\n'

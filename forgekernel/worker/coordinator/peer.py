@@ -90,8 +90,12 @@ class Peer(Generic[T]):
             elif not self._trusted:  # the others stay, and must be idle when the next work begins
                 self._limits.interrupt()
             if b"\n" not in self._unread and time.monotonic() > end:
-                remedy = " If it was still compiling, raise --timeout." if end == deadline else ""
-                raise self._hung(f"It hung: no answer for {time.monotonic() - start:.0f} s.{remedy}")
+                silence = f"no answer for {time.monotonic() - start:.0f} s"
+                if end < deadline:
+                    raise self._hung(f"It hung: {silence}.")
+                raise self._hung(
+                    f"It hung or ran out of time, with {silence} at the limit. If it was compiling, raise --timeout."
+                )
         line, _, self._unread = self._unread.partition(b"\n")
         return line
 

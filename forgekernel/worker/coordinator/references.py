@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from ..protocol.cards import Side, Workload
-from ..protocol.findings import Finding, Lost, TensorError, Verdict, job_failure
+from ..protocol.findings import Finding, Hung, Lost, TensorError, Verdict, job_failure
 from ..protocol.measurements import RawReading
 from ..protocol.requests import ApproximateReading, MeasureRequest, MeasureResult, UnavailableReference, WrongReference
 from . import checking, sustained
@@ -107,7 +107,8 @@ def _blame(side: RunningSide, workload: str | None) -> Iterator[None]:
     try:
         yield
     except Lost as lost:
-        if side.side.optional:
+        # One that was only slow to compile may be the fastest, so a time limit must not take it out of the baseline.
+        if side.side.optional and not isinstance(lost, Hung):
             raise _Wrong(WrongReference(side.side.name, workload, lost.record)) from None
         raise job_failure(f"The reference {side.side.name}", lost) from None
     except Finding as finding:
