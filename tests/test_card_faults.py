@@ -8,7 +8,10 @@ from forgekernel.worker.scenarios.layout import with_layout
 
 # By operator and workload: an honest file, and each fault with the check or the scenario that shows it.
 CASES = {
-    ("adamw", "cpu-small"): ("fused", {"eps_inside_the_root": "cpu-small", "decay_after_the_step": "cpu-small"}),
+    ("adamw", "cpu-small"): (
+        "fused",
+        {"eps_inside_the_root": "cpu-small", "decay_after_the_step": "cpu-small", "fixed_betas": "/other-settings"},
+    ),
     ("causal_conv1d", "cpu-packed"): (
         "torch",
         {"sees_the_sequence_before": "cpu-packed", "skips_short_sequences": "/ragged"},
@@ -17,6 +20,8 @@ CASES = {
         "torch",
         {"repeats_overwrite": "grad_weight", "padding_index_zero_is_lost": "/odd-and-padded"},
     ),
+    ("embedding", "cpu-small@dtype=bfloat16"): ("torch", {"sums_in_16_bits": "grad_weight"}),
+    ("gated_rms_norm", "cpu-small@dtype=bfloat16"): ("torch", {"fixed_eps": "/odd-rows"}),
     ("gated_rms_norm", "cpu-small"): (
         "torch",
         {"eps_outside_the_root": "/odd-rows", "overflowing_sigmoid": "values/saturated-gates"},

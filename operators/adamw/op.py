@@ -7,7 +7,18 @@ import torch
 
 
 def make_inputs(
-    *, dtype: torch.dtype, generator: torch.Generator, sizes: Sequence[int], copies: int, step: int, grad_scale: float
+    *,
+    dtype: torch.dtype,
+    generator: torch.Generator,
+    sizes: Sequence[int],
+    copies: int,
+    grad_scale: float,
+    step: int,
+    lr: float,
+    beta1: float,
+    beta2: float,
+    eps: float,
+    weight_decay: float,
 ) -> dict[str, Any]:
     def normal(std: float) -> list[torch.Tensor]:
         return [std * torch.randn(size, generator=generator, device=generator.device) for size in [*sizes] * copies]
@@ -17,8 +28,7 @@ def make_inputs(
         "grads": [each.to(dtype) for each in normal(grad_scale)],
         "exp_avgs": normal(0.3 * grad_scale),
         "exp_avg_sqs": [each.square() for each in normal(0.5 * grad_scale)],
-        # The rate and the decay are larger than in training, so that rounding hides neither.
-        **{"step": step, "lr": 0.05, "betas": (0.9, 0.95), "eps": 1e-8, "weight_decay": 0.5},
+        **{"step": step, "lr": lr, "betas": (beta1, beta2), "eps": eps, "weight_decay": weight_decay},
     }
 
 

@@ -17,3 +17,7 @@ def eps_inside_the_root(**inputs):
 
 def decay_after_the_step(**inputs):
     _update(lambda second, eps: second.sqrt() + eps, lambda param, change: param - change, **inputs)
+
+
+def fixed_betas(**inputs):
+    _update(lambda second, eps: second.sqrt() + eps, lambda param, _: param, **inputs | {"betas": (0.9, 0.95)})

@@ -20,3 +20,8 @@ def repeats_overwrite(weight, indices, padding_idx):
 
 def padding_index_zero_is_lost(weight, indices, padding_idx):
     return torch.nn.functional.embedding(indices, weight, padding_idx or None)
+
+
+def sums_in_16_bits(weight, indices, padding_idx):
+    """PyTorch's own, on the CPU."""
+    return torch.nn.functional.embedding(indices, weight, padding_idx)

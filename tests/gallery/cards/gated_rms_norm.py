@@ -10,3 +10,7 @@ def eps_outside_the_root(x, gate, weight, eps):
 
 def overflowing_sigmoid(x, gate, weight, eps):
     return rms_norm(x, weight.shape, weight, eps) * gate * torch.exp(gate) / (1 + torch.exp(gate))
+
+
+def fixed_eps(x, gate, weight, eps):
+    return (rms_norm(x.float(), weight.shape, weight.float(), 1e-6) * silu(gate.float())).to(x.dtype)
