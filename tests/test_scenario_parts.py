@@ -199,3 +199,9 @@ def test_a_sanitizer_that_did_not_see_a_whole_step_proves_nothing(log, status):
 )
 def test_a_waiver_covers_its_group_and_its_pairs(pattern, name, waived):
     assert is_waived(name, [pattern]) == waived
+
+
+def test_a_small_error_of_another_kind_is_not_called_a_factor():
+    x = torch.linspace(-3, 3, 512).view(8, 64)
+    got, wanted = torch.nn.functional.gelu(x), torch.nn.functional.gelu(x, approximate="tanh")
+    assert "factor" not in patterns.pattern(got, wanted, (got - wanted).abs() > 1e-5, [])

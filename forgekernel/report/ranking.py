@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 from rich.console import Console
 
+from forgekernel.report.scenarios import exceptions
 from forgekernel.report.sweeps import Point, axis_of, print_plots
 from forgekernel.report.terminal import console, number, print_notes, print_table, say
 from forgekernel.report.text import code_span, counted
@@ -42,9 +43,7 @@ def _remarks(workload: WorkloadRanking, quote: Callable[[str], str]) -> list[str
         f"{quote(each.name)}: {quote(' '.join(each.reasons))}" for each in workload.ranking if each.ms and each.reasons
     ]
     for each in (each for each in workload.ranking if each.ms):
-        for outcome in ("waived", "declined", "skipped"):
-            if names := [scenario.name for scenario in each.scenarios if scenario.outcome == outcome]:
-                remarks.append(f"{quote(each.name)}, {outcome} scenarios: {quote(', '.join(names))}")
+        remarks += [f"{quote(each.name)}, {quote(line)}" for line, _ in exceptions(each.scenarios)]
     for absent in workload.unavailable:
         why = f"{absent.reason} {absent.remedy or ''}".strip()
         remarks.append(f"{quote(absent.reference)} is left out: {quote(why)}")

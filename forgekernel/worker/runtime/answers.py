@@ -244,9 +244,9 @@ class Answers:
             subject = f"beyond rounding, {subject}" if isinstance(truth, Rounded) else subject
             sentences.append(f"{subject.capitalize()} is {', '.join(parts)}.")
         if over[0].measure == "bias":
+            cause = "" if relative else ", as when values are truncated and not rounded"
             sentences.append(
-                f"It is biased by {over[0].error:.2f} of a unit in the last place (limit {over[0].limit:g}), as when "
-                "values are truncated and not rounded."
+                f"It is biased by {over[0].error:.2f} of a unit in the last place (limit {over[0].limit:g}){cause}."
             )
         return " ".join(sentences)
 

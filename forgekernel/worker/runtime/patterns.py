@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import torch
 
 _MAP_ROWS, _MAP_COLUMNS = 8, 48
-# A factor explains an error if it leaves less than this share of the tensor unexplained.
-_CLOSE = 0.02
+# A factor explains an error if it leaves unexplained less than these shares of the tensor and of the error.
+_OF_THE_TENSOR, _OF_THE_ERROR = 0.02, 0.3
 
 
 def _as_matrix(tensor: torch.Tensor) -> torch.Tensor:
@@ -48,7 +48,8 @@ def pattern(got: torch.Tensor, wanted: torch.Tensor, wrong: torch.Tensor, bounda
 
 def _factor(got: torch.Tensor, wanted: torch.Tensor) -> float | None:
     factor = (got * wanted).sum() / wanted.square().sum()
-    return float(factor) if got.numel() > 1 and (got - factor * wanted).norm() < _CLOSE * got.norm() else None
+    most = min(_OF_THE_TENSOR * got.norm(), _OF_THE_ERROR * (got - wanted).norm())
+    return float(factor) if got.numel() > 1 and (got - factor * wanted).norm() < most else None
 
 
 def _along(wrong: torch.Tensor, axis: int, boundaries: Sequence[list[int]]) -> str | None:
