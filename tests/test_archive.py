@@ -50,9 +50,7 @@ def test_a_version_1_card_and_configuration_open(tmp_path, card):
     }
 
 
-@pytest.mark.parametrize(
-    "op", ["attention", "cross_entropy", "gated_delta_rule", "linear_cross_entropy", "rms_norm", "rope"]
-)
+@pytest.mark.parametrize("op", [path.parts[-3] for path in COMMITTED])
 def test_the_committed_baseline_is_of_todays_card(op):
     """Otherwise it is stale for every user: measure it again."""
     operator = Workspace(ROOT).operator(op)
