@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from forgekernel.nightly.records import Night
     from forgekernel.results import ArchiveEntry, Profile, Ranking, Result
     from forgekernel.testing.in_process import assert_correct
+    from forgekernel.training.records import Capture, StepResult
     from forgekernel.worker.timer import Timing, time_step
     from forgekernel.workflows.baseline.from_card import measure_baseline
     from forgekernel.workflows.baseline.from_file import import_baseline
@@ -38,6 +39,8 @@ if TYPE_CHECKING:
     from forgekernel.workflows.jobs.status import JobStatus
     from forgekernel.workflows.nightly.night import run_nightly
     from forgekernel.workflows.scaffold import NewOperator, new_operator
+    from forgekernel.workflows.training.capture import capture
+    from forgekernel.workflows.training.step import gate_step
     from forgekernel.workflows.warmup.commands import load_cache, warm_up
     from forgekernel.workflows.warmup.records import LoadedCache, Warmup
 
@@ -46,6 +49,7 @@ __all__ = [
     "Attempt",
     "Baseline",
     "Bisection",
+    "Capture",
     "Catalogue",
     "Diagnosis",
     "ForgeError",
@@ -60,6 +64,7 @@ __all__ = [
     "RefusedError",
     "Repair",
     "Result",
+    "StepResult",
     "Timing",
     "Trends",
     "UsageError",
@@ -70,12 +75,14 @@ __all__ = [
     "assert_correct",
     "bisect",
     "cancel_jobs",
+    "capture",
     "check",
     "compare",
     "diagnose",
     "fix",
     "gate",
     "gate_script",
+    "gate_step",
     "import_baseline",
     "job_log",
     "list_baselines",
@@ -101,6 +108,7 @@ _HOMES = {
     "Attempt": "attempts.records",
     "Baseline": "archive.records",
     "Bisection": "workflows.gate.bisect",
+    "Capture": "training.records",
     "Catalogue": "workflows.catalogue",
     "Diagnosis": "doctor.records",
     "JobStatus": "workflows.jobs.status",
@@ -112,6 +120,7 @@ _HOMES = {
     "Ranking": "results",
     "Repair": "doctor.records",
     "Result": "results",
+    "StepResult": "training.records",
     "Timing": "worker.timer",
     "Trends": "history.records",
     "Warmup": "workflows.warmup.records",
@@ -120,12 +129,14 @@ _HOMES = {
     "assert_correct": "testing.in_process",
     "bisect": "workflows.gate.bisect",
     "cancel_jobs": "workflows.jobs.commands",
+    "capture": "workflows.training.capture",
     "check": "workflows.gate.commands",
     "compare": "workflows.gate.compare",
     "diagnose": "workflows.doctor.diagnose",
     "fix": "workflows.doctor.fix",
     "gate": "workflows.gate.commands",
     "gate_script": "workflows.gate.script_gate",
+    "gate_step": "workflows.training.step",
     "import_baseline": "workflows.baseline.from_file",
     "job_log": "workflows.jobs.commands",
     "list_baselines": "workflows.common.lookup",

@@ -13,6 +13,7 @@ from forgekernel.ncu import GateLine
 from forgekernel.util import config_files
 from forgekernel.worker.protocol.cards import CardOptions, CardSpec, Comparison, DeviceName, Implementation, Option
 from forgekernel.worker.protocol.scenarios import CardScenario, Range
+from forgekernel.worker.protocol.training import SiteForm
 
 CARD_VERSION = 1
 NEEDS = "A card needs make_inputs and oracle."
@@ -83,6 +84,7 @@ class CardFile(msgspec.Struct, frozen=True):
     ranges: dict[str, Range] = {}
     scenarios: dict[str, CardScenario] = {}
     options: dict[str, Option] = {}
+    sites: list[SiteForm] = []
 
 
 def read(path: Path) -> CardFile:
@@ -100,6 +102,9 @@ def read(path: Path) -> CardFile:
     for pattern, comparison in file.compare.items():
         if fault := _fault_of(pattern, comparison, file):
             raise UsageError(f"{path}: `compare.{pattern}` {fault}")
+    for form in file.sites:
+        if lacking := [each for each in file.outputs if each not in form.axes]:
+            raise UsageError(f"{path}: the `axes` of a table [[sites]] lack the output {lacking[0]}. Add it.")
     return file
 
 

@@ -21,6 +21,7 @@ from forgekernel.report.text import VisibleStream, visible
 
 _COMMANDS = {"baseline": baseline, "check": check, "gate": gate, "compare": compare, "watch": watch}
 _COMMANDS |= {"profile": profile, "bisect": bisect, "history": history, "accept": accept}
+_NEWER = ("capture", "step")
 
 
 def _operator_names() -> list[str]:
@@ -40,9 +41,9 @@ class _Operators(click.Group):
     """Any word is an operator, and the workflow says whether it exists."""
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command:
-        if cmd_name in general.names():
-            return general.load(cmd_name)
         # An operator may be older than the command of the same name.
+        if cmd_name in general.names() and not (cmd_name in _NEWER and cmd_name in _operator_names()):
+            return general.load(cmd_name)
         if cmd_name in _COMMANDS and cmd_name not in _operator_names():
             raise UsageError(f"The operator comes first: forge <op> {cmd_name}. `forge --help` lists the operators.")
         ctx.obj = cmd_name
@@ -76,7 +77,8 @@ def _fail(message: str, code: int, arguments: list[str], kind: str | None = None
 
         report: dict[str, object] = {"error": message, "exit_code": code} | ({"failure_kind": kind} if kind else {})
         # Under `jobs collect`, it is the command that was taken up again.
-        if (current := invocation.current()) and current.arguments[1:2] in (["gate"], ["check"]):
+        words = current.arguments if (current := invocation.current()) else []
+        if words[1:2] in (["gate"], ["check"]) or words[:1] == ["step"]:
             report |= {"passed": False, "verdict": "error", "reasons": [message], "workloads": []}
             report |= dict.fromkeys(("speedup", "speedup_low", "speedup_high"))
         click.echo(json.dumps((msgspec.to_builtins(so_far) or {}) | report))

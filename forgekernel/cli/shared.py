@@ -20,6 +20,9 @@ F = TypeVar("F", bound=Callable[..., Any])
 DERIVING = ("param", "sweep", "dtype", "no_grad")
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object and nothing else.")
+backend_option = click.option(
+    "--backend", default="local", metavar="NAME", help="Where to run: a backend named in forge.toml."
+)
 timeout_option = click.option(
     "--timeout", type=float, default=DEFAULT_TIMEOUT_S, metavar="SECONDS", help="The time limit for each job."
 )
@@ -46,7 +49,7 @@ def job_options(command: F) -> F:
         json_option,
         click.option("--dry-run", is_flag=True, help="Say what would run, and run nothing."),
         timeout_option,
-        click.option("--backend", default="local", metavar="NAME", help="Where to run: a backend named in forge.toml."),
+        backend_option,
         click.option("--no-grad", multiple=True, metavar="INPUT", help="Freeze this input; may be repeated."),
         click.option("--dtype", metavar="NAME", help="bfloat16, float16 or float32.  [default: the workload's]"),
         click.option(
@@ -61,6 +64,13 @@ def job_options(command: F) -> F:
             help="A name or a pattern; may be repeated.  [default: the GPU workloads, or with no GPU the CPU ones]",
         ),
     ):
+        command = option(command)
+    return command
+
+
+def training_options(command: F) -> F:
+    training = click.argument("training", nargs=-1, required=True, metavar="-- COMMAND...")
+    for option in (training, json_option, timeout_option, backend_option):
         command = option(command)
     return command
 

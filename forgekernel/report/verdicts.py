@@ -2,6 +2,8 @@
 
 import shlex
 
+from rich.console import Console
+
 from forgekernel import invocation
 from forgekernel.report.scenarios import print_scenarios
 from forgekernel.report.sweeps import Point, axis_of, print_plots
@@ -10,7 +12,7 @@ from forgekernel.report.wording import caveats, megabytes
 from forgekernel.results import Result
 
 _SPEED_UP = "Make it faster, or lower --min-speedup."
-_WITHOUT_A_SPEED = {
+WITHOUT_A_SPEED = {
     "incorrect": "its results are incorrect. Fix the error above, and run this again.",
     "rejected": "it was rejected for breaking the rule or limit above. Change that, and run this again.",
     "error": "it stopped with the error above, so nothing was measured. Fix that, and run this again.",
@@ -66,8 +68,12 @@ def print_result(result: Result) -> None:
     if result.passed:
         for caveat in caveats(result.workloads):
             say(out, f"warning: {caveat}", "bold yellow")
+    print_last_line(out, result, _conclusion(result))
+
+
+def print_last_line(out: Console, result: Result, conclusion: str) -> None:
     word, colour = {0: ("PASSED", "green"), 5: ("NOT PASSED", "yellow")}.get(result.exit_code, ("FAILED", "red"))
-    say(out, f"{word}: {_conclusion(result)}", f"bold {colour}")
+    say(out, f"{word}: {conclusion}", f"bold {colour}")
 
 
 def _gate_command(checked: Result) -> str:
@@ -83,8 +89,8 @@ def _conclusion(result: Result) -> str:
     file = shlex.quote(result.candidate)
     if result.verdict == "correct":
         return f"it is correct in every call that was checked. To compare its speed: forge {_gate_command(result)}"
-    if result.verdict in _WITHOUT_A_SPEED:
-        return _WITHOUT_A_SPEED[result.verdict]
+    if result.verdict in WITHOUT_A_SPEED:
+        return WITHOUT_A_SPEED[result.verdict]
     # A bench script's figure for all its workloads together may be what fails.
     worst = min(result.workloads, key=lambda each: (each.passed, each.speedup or 0))
     if worst.passed and not result.passed:

@@ -25,7 +25,7 @@ def _printed(value: Any) -> Any:
 
 
 @functools.cache
-def _templates() -> jinja2.Environment:
+def templates() -> jinja2.Environment:
     made = jinja2.Environment(
         loader=jinja2.PackageLoader(__name__),
         autoescape=True,
@@ -59,7 +59,7 @@ def render(night: Night | None, trends: Trends) -> str:
     red = [each for each in night.gates if each.status == "red"] if night else []
     measured = steps.steps_of(night, view.latest)
     return (
-        _templates()
+        templates()
         .get_template("page.html")
         .render(
             night=night,

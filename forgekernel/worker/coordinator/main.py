@@ -15,8 +15,9 @@ from ..protocol.findings import JobFailure
 from ..protocol.gate import GateRequest, WatchRequest
 from ..protocol.requests import Failure, MeasureRequest, ProbeRequest, ProfileRequest
 from ..protocol.tasks import AnyRequest, decode_request
+from ..protocol.training import CaptureRequest, StepRequest
 from ..supervisor.folder import REQUEST, RESULT
-from . import gate, nsight, references, watch
+from . import gate, nsight, references, training, watch
 
 
 def main(name: str) -> None:
@@ -58,4 +59,6 @@ def _carry_out(request: AnyRequest, folder: Path) -> object:
             return caches.load(request)
         case CacheMachineRequest():
             return caches.describe(request)
+        case CaptureRequest() | StepRequest():
+            return training.run(request, folder)
     assert_never(request)

@@ -7,6 +7,7 @@ from .caches import CacheMachineRequest, LoadCacheRequest, WarmupRequest
 from .doctor import DiagnoseRequest, InstallRequest, LocateRequest
 from .gate import GateRequest, GateResult, WatchRequest
 from .requests import Failure, MeasureRequest, MeasureResult, ProbeRequest, ProfileRequest
+from .training import CaptureRequest, StepRequest
 
 AnyRequest = (
     ProbeRequest
@@ -20,6 +21,8 @@ AnyRequest = (
     | CacheMachineRequest
     | LoadCacheRequest
     | WarmupRequest
+    | CaptureRequest
+    | StepRequest
 )
 _REQUESTS = {kind.task: kind for kind in get_args(AnyRequest)}
 

@@ -1,0 +1,97 @@
+"""Show a captured training step in the terminal, and write its page and its JSON file."""
+
+import re
+import shlex
+from collections.abc import Mapping
+from pathlib import Path
+
+import msgspec
+
+from forgekernel.report import page
+from forgekernel.report.files import ensure_replaceable, write_report
+from forgekernel.report.terminal import console, number, print_notes, print_table, say
+from forgekernel.training.records import Capture, CapturedSite
+from forgekernel.worker.protocol.training import TensorFacts
+
+_MARKS = {"capture.html": re.escape(page.MARK), "capture.json": r'\{\s*"schema_version": \d+,\s*"command"'}
+# The terminal leaves out the sites below this share that match no card.
+_LEAST_SHARE = 0.005
+
+
+def shapes(tensors: Mapping[str, TensorFacts]) -> str:
+    """Strides are shown unless the tensor is contiguous."""
+    parts = []
+    for name, each in tensors.items():
+        expected, is_contiguous = 1, True
+        for size, stride in zip(reversed(each.shape), reversed(each.strides), strict=True):
+            is_contiguous, expected = is_contiguous and (size == 1 or stride == expected), expected * size
+        parts.append(f"{name} {each.dtype}{each.shape}{'' if is_contiguous else f' strides {each.strides}'}")
+    return ", ".join(parts)
+
+
+def roofline_text(site: CapturedSite) -> str:
+    """The time that is left with the best library, over the roofline's."""
+    left_ms = site.ms - (site.best.saves_ms or 0 if site.best else 0)
+    return f"{left_ms / site.roofline_ms:.1f}×" if site.roofline_ms else "–"
+
+
+def ensure_writable(folder: Path) -> None:
+    for name, mark in _MARKS.items():
+        ensure_replaceable(folder / name, mark)
+
+
+def write_files(captured: Capture, folder: Path) -> Path:
+    """Return the page's path."""
+    template = page.templates().get_template("capture.html")
+    html = template.render(
+        captured=captured, command=shlex.join(captured.command), shapes=shapes, roofline=roofline_text
+    )
+    for (name, mark), text in zip(
+        _MARKS.items(), (html, msgspec.json.format(msgspec.json.encode(captured)).decode()), strict=True
+    ):
+        write_report(folder / name, text, mark)
+    return folder / "capture.html"
+
+
+def print_capture(captured: Capture, html: Path) -> None:
+    out, unit = console(), "GPU ms" if captured.device == "cuda" else "CPU ms"
+    rank = f", rank 0 of {captured.ranks}" if captured.ranks > 1 else ""
+    say(out, f"A step takes {number(captured.step_ms)} ms ({captured.hardware}{rank}).", "bold")
+    shown = [each for each in captured.sites if each.op or each.share >= _LEAST_SHARE]
+    rows = [
+        [
+            *(each.name, each.op or "", each.best.name if each.best else ""),
+            *(number(each.ms, 3), f"{each.share:.1%}", number(each.forward_ms, 3), number(each.backward_ms, 3)),
+            *(str(each.calls or ""), number(each.best.saves_ms, 3) if each.best else "", roofline_text(each)),
+        ]
+        for each in shown
+    ]
+    headers = [
+        "site",
+        "card",
+        "best library",
+        unit,
+        "share",
+        "forward",
+        "backward",
+        "calls",
+        "saves ms",
+        "over roofline",
+    ]
+    print_table(out, headers, rows, labels=3)
+    if left := [each.share for each in captured.sites if each not in shown]:
+        say(out, f"Smaller sites take {sum(left):.1%} together.", "dim")
+    for site in (each for each in shown if each.op):
+        for each in site.workloads:
+            say(out, f"{site.op} {each.name}: {shapes(each.inputs)}; upstream {shapes(each.upstream) or 'none'}", "dim")
+    untried = ((site.op, each) for site in shown for each in site.libraries if each.reason)
+    print_notes(out, [*dict.fromkeys(f"{op} {each.name}: {each.reason}" for op, each in untried), *captured.notes])
+    if captured.overlays:
+        say(out, f"New workloads are in {', '.join(captured.overlays)}.")
+    say(out, f"The page is {html}.")
+    if best := {site.op: site.best.name for site in reversed(shown) if site.best}:
+        uses = [word for op, name in best.items() for word in ("--use", f"{op}={name}")]
+        say(out, f"To try the libraries: {shlex.join(['forge', 'step', *uses, '--', *captured.command])}")
+    if largest := next((each for each in shown if each.op), None):
+        watch = f"forge {largest.op} watch FILE --workload {largest.workloads[0].name}"
+        say(out, f"To write a kernel for the largest match: {watch}")

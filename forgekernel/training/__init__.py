@@ -1,0 +1,1 @@
+"""Define what `forge capture` and `forge step` report about a training step."""

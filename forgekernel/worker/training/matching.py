@@ -1,0 +1,137 @@
+"""Find the card whose oracle computes what a site does: its results and gradients, on real tensors and on others."""
+
+import contextlib
+import inspect
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+
+from ..protocol.cards import CardSpec, Implementation, Workload
+from ..protocol.findings import Finding
+from ..protocol.training import SiteCard, SiteForm
+from ..runtime.binding import names_of, parameters_of, required
+from . import loading
+from .adapters import Adapter, Sizes, View, fits
+from .calls import OUT, Call, Ran, Runner, run_alone
+from .sites import Site
+from .values import Tensors, tensors_in, with_tensors
+
+# The largest relative error, if the site runs in float32, and if it runs only in its own dtype.
+_CLOSE, _CLOSE_IN_16_BITS = 1e-3, 2e-2
+# The first input is also tried with these root mean squares, at which an epsilon or a soft cap shows.
+_SCALES = (1e-3, 10.0)
+
+
+@dataclass(frozen=True)
+class Match:
+    card: SiteCard
+    form: SiteForm
+    workload: Workload
+    adapter: Adapter
+
+    @property
+    def spec(self) -> CardSpec:
+        return self.card.card.for_workload(self.workload)
+
+    def runner(self, implementation: Implementation) -> Runner:
+        try:
+            return self.adapter.around(loading.kernel_of(implementation, self.spec))
+        except Finding:
+            if not (added_to := self.form.added_to):
+                raise
+        params = {name: each for name, each in self.workload.params.items() if name not in added_to}
+        kernel = loading.kernel_of(implementation, self.card.card.for_workload(replace(self.workload, params=params)))
+
+        def without_options(**inputs: Any) -> object:
+            sums = {name: inputs[name] + inputs.pop(option) for option, name in added_to.items()}
+            return kernel(**inputs | sums)
+
+        return self.adapter.around(without_options)
+
+    def oracle(self) -> Runner:
+        return self.adapter.around(loading.op_of(self.spec).oracle, cast=False)
+
+
+def _numbers(site: Site, call: Call) -> list[object]:
+    """Those that the site is given, that its module holds, and that its code spells out."""
+    spelt = [each.default for each in parameters_of(site.target)]
+    spelt += site.original.__code__.co_consts if inspect.isfunction(site.original) else ()
+    values = [*call.settings().values(), *spelt, torch.finfo(torch.float32).eps]
+    return [value for _, value in dict.fromkeys((type(each), each) for each in values if type(each) in (int, float))]
+
+
+def _workload(card: SiteCard, params: Mapping[str, object], inputs: Mapping[str, torch.Tensor]) -> Workload:
+    first = next(each for each in inputs.values() if each.is_floating_point())
+    params = card.defaults | {name: each for name, each in params.items() if name in card.parameters}
+    return Workload("", "cuda" if first.is_cuda else "cpu", str(first.dtype).removeprefix("torch."), params, None)
+
+
+def _by_inputs(card: SiteCard, form: SiteForm, tensors: Tensors) -> Iterator[tuple[dict[str, View], Sizes]]:
+    axes = {name: text for name, text in form.axes.items() if name not in card.card.outputs}
+    for views, sizes in fits(axes, tensors, {}):
+        if all(tensors[views[name].path].is_floating_point() for name in card.card.differentiable if name in views):
+            yield views, sizes
+
+
+def _by_shapes(card: SiteCard, form: SiteForm, site: Site, call: Call, returned: object) -> Iterator[Match]:
+    tensors, outputs = call.tensors(), tensors_in(returned, OUT)
+    empty = with_tensors(returned, {name: each.detach().to("meta") for name, each in outputs.items()}, OUT)
+    axes = {name: form.axes[name] for name in card.card.outputs}
+    for inputs, sizes in _by_inputs(card, form, tensors) if len(axes) == len(outputs) else ():
+        choices = itertools.product(_numbers(site, call), repeat=len(form.numbers))
+        for (views, _), numbers in itertools.product(fits(axes, outputs, sizes), choices):
+            params = {**sizes, **dict(zip(form.numbers, numbers, strict=True)), **form.given}
+            workload = _workload(card, params, {name: tensors[view.path] for name, view in inputs.items()})
+            taken = parameters_of(loading.op_of(card.card.for_workload(workload)).oracle)
+            values = dict.fromkeys(required(taken)) | {name: params[name] for name in names_of(taken) if name in params}
+            yield Match(card, form, workload, Adapter(inputs, values, list(views.values()), empty))
+
+
+def _trials(call: Call, returned: object) -> Iterator[Call]:
+    """Each has random upstream gradients."""
+    outputs = {name: each for name, each in tensors_in(returned, OUT).items() if each.is_floating_point()}
+    call = replace(call, upstream={name: torch.randn_like(each) for name, each in outputs.items()})
+    yield call
+    call = call.with_other_parameters()
+    given = tensors_in(call.arguments, modules=False).items()
+    for name, first in [each for each in given if each[1].is_floating_point()][:1]:
+        unit = first.detach() / first.detach().float().square().mean().sqrt().clamp(min=1e-30)
+        for scale in _SCALES:
+            yield call.with_tensors({name: (unit * scale).to(first.dtype).requires_grad_(first.requires_grad)})
+
+
+def _agrees(match: Match, call: Call, own: Ran, limit: float) -> bool:
+    for backward in (False, True):
+        try:
+            results = run_alone(match.oracle(), call, torch.float32, backward=backward).results
+        except torch.OutOfMemoryError:
+            raise
+        except Exception:  # These tensors are not the card's inputs.
+            return False
+        for name, wanted in results.items():
+            if not (own.results[name] - wanted).float().norm() <= limit * wanted.float().norm():
+                return False
+    return True
+
+
+def find(site: Site, call: Call, cards: Sequence[SiteCard]) -> Match | None:
+    forms = [(card, form) for card in cards for form in card.forms if any(_by_inputs(card, form, call.tensors()))]
+    try:
+        returned = run_alone(site.run, call, backward=False).returned if forms else None
+    except torch.OutOfMemoryError:
+        raise
+    except Exception:  # It cannot be called again by itself.
+        return None
+    left = [each for card, form in forms for each in _by_shapes(card, form, site, call, returned)]
+    for trial in _trials(call, returned) if left else ():
+        own, limit = None, _CLOSE
+        with contextlib.suppress(Exception):
+            own = run_alone(site.run, trial, torch.float32)
+        if own is None:
+            own, limit = run_alone(site.run, trial), _CLOSE_IN_16_BITS
+        if not (left := [each for each in left if _agrees(each, trial, own, limit)]):
+            break
+    return next(iter(left), None)

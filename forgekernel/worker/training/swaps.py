@@ -1,0 +1,144 @@
+"""Check the replacements of `forge step` on every call that the step makes."""
+
+import collections
+import contextlib
+import inspect
+import itertools
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+
+import torch
+
+from . import CannotStudy, checking
+from .calls import Call, Runner
+from .checking import Findings
+from .overwrites import Reads
+from .samples import Key
+from .sites import Site, intercepted
+from .tape import Step
+
+# A run of the step keeps copies of this much of the calls' inputs. Further calls wait for another run.
+_KEPT_BYTES = 1 << 30
+
+
+class Incorrect(Exception):
+    """Its arguments are the reasons."""
+
+
+@dataclass(frozen=True)
+class Replacement:
+    # As the user gave it.
+    name: str
+    run: Runner
+    oracle: Runner | None = None
+
+
+class Swaps:
+    """A replacement is for all calls of a site, or for those with one key."""
+
+    def __init__(self, step: Step, by_site: Mapping[Site, Mapping[Key | None, Replacement]]) -> None:
+        self._step, self._by_site, self._layers = step, by_site, step.modules()
+        self.checked, self.notes = collections.Counter[str](), dict[str, None]()
+
+    def _intercepted(
+        self, handle: Callable[[Site, Call, Replacement], object]
+    ) -> contextlib.AbstractContextManager[None]:
+        """A site that is called inside a replaced one keeps its own code."""
+        is_inside = False
+
+        def handler(site: Site, call: Call) -> object:
+            nonlocal is_inside
+            if is_inside or not (replacement := self._by_site[site].get(None) or self._by_site[site].get(call.key())):
+                return site.run(call)
+            is_inside = True
+            try:
+                return handle(site, call, replacement)
+            finally:
+                is_inside = False
+
+        return intercepted(self._by_site, handler)
+
+    def installed(self, *, swapped: bool) -> contextlib.AbstractContextManager[None]:
+        """Without `swapped` the calls take the same detour, so that its cost counts for neither side."""
+        return self._intercepted(lambda site, call, replacement: (replacement if swapped else site).run(call))
+
+    def _layer(self, call: Call) -> str:
+        """The name in the model of the site's module, or of the nearest one that has called it."""
+        frame, callers = inspect.currentframe(), [*call.arguments.values()][:1]
+        while frame := frame and frame.f_back:
+            callers.append(frame.f_locals.get("self"))
+        modules = (each for each in callers if isinstance(each, torch.nn.Module) and each in self._layers)
+        return next((self._layers[each] for each in modules), "the training loop")
+
+    def _calls(self) -> Iterator[tuple[int, str, Site, Call, Replacement]]:
+        """Every call, with its number and its layer. The model runs its own code, so no error reaches a later call."""
+        done, room, kept = 0, 0, list[tuple[int, str, Site, Call, Replacement]]()
+
+        def keep(site: Site, call: Call, replacement: Replacement) -> object:
+            nonlocal room
+            if (number := next(numbers)) < done or room <= 0:
+                return site.run(call)
+            kept.append((number, self._layer(call), site, copy := call.kept(), replacement))
+            room -= sum(each.nbytes for each in copy.tensors().values())
+            copy.keep_upstream_of(result := site.run(call))
+            return result
+
+        while True:
+            numbers, room = itertools.count(), _KEPT_BYTES
+            self._step.prepare()
+            with self._intercepted(keep):
+                self._step.run()
+            done += len(kept)
+            while kept:
+                yield kept.pop(0)
+            if done >= next(numbers):
+                return
+
+    def check(self, progress: Callable[[str], None]) -> None:
+        """Raise `Incorrect`, or pass on the exception of a replacement."""
+        writers, seen = dict[int, tuple[Findings, str]](), set[tuple[Site, Key]]()
+        for number, layer, site, call, replacement in self._calls():
+            progress(f"checking {replacement.name} in {layer}")
+            place = f"{replacement.name}, at {site.name} in {layer},"
+            found = self._check_call(site, call, replacement, f"{place} is wrong.")
+            if call.upstream and (site, call.key()) not in seen:
+                seen.add((site, call.key()))
+                self._check_call(
+                    site, call.with_other_parameters(), replacement, f"{place} is wrong with other weights."
+                )
+            self.checked[site.name] += 1
+            for name, tensor in call.tensors().items():
+                is_lasting = name.startswith("self.") or not tensor.is_floating_point()
+                if is_lasting and name in (*found.written_forward, *found.written_backward):
+                    raise Incorrect(f"{place} writes over {name}, which is needed again.")
+            if found.written_forward or found.written_backward:
+                writers[number] = found, place
+        if writers:
+            progress("looking for later reads of what is overwritten")
+            self._check_overwrites(writers)
+
+    def _check_call(self, site: Site, call: Call, replacement: Replacement, opening: str) -> Findings:
+        try:
+            found = checking.check(replacement.run, site.run, replacement.oracle, call)
+        except CannotStudy as cause:
+            raise CannotStudy(f"{site.name} cannot be checked, because {cause}") from None
+        if found.faults:
+            raise Incorrect(" ".join([opening, *found.faults]))
+        for name in found.loose:
+            self.notes[f"{site.name} itself computes {name} so inexactly that an error of 5% in it may pass."] = None
+        return found
+
+    def _check_overwrites(self, writers: Mapping[int, tuple[Findings, str]]) -> None:
+        numbers, reads = itertools.count(), Reads()
+
+        def fill(site: Site, call: Call, _: Replacement) -> object:
+            writer = writers.get(next(numbers))
+            return reads.run(site.run, call, *writer) if writer else site.run(call)
+
+        self._step.prepare()
+        with self._intercepted(fill), reads:
+            self._step.run()
+        # A Triton kernel's reads show only in the gradients.
+        has_nan = any(each.grad is not None and each.grad.to_dense().isnan().any() for each in self._step.parameters)
+        if found := reads.read or (reads.descriptions() if has_nan else []):
+            raise Incorrect(f"{found[0]}, which the step reads later.")

@@ -1,0 +1,144 @@
+"""`forge capture` on the example of the manual, and on scripts that differ from it."""
+
+import json
+
+import pytest
+from support import forge, on_both_devices
+
+MATCHES = {
+    "model.Norm.forward": ("rms_norm", 5),
+    "model.attend": ("attention", 2),
+    "model.gated": ("swiglu", 2),
+    "torch.nn.functional.cross_entropy": ("cross_entropy", 1),
+    "torch.nn.modules.sparse.Embedding.forward": ("embedding", 1),
+}
+
+
+def matches(captured):
+    return {each["name"]: (each["op"], each["calls"]) for each in captured["sites"] if each["op"]}
+
+
+@on_both_devices
+def test_sites_are_ranked_matched_and_written_as_workloads(project, device):
+    overlay = project.folder / "operators" / "rms_norm" / "card.toml"
+    overlay.parent.mkdir(parents=True)
+    overlay.write_text("# Ours.\n[gate]\nmin_speedup = 1.05")
+    command = "python", "train.py", "<b>"
+    captured = project.run("capture", "--out", "out", "--json", command=command, gpu=device == "cuda", expect=0).json
+    sites = {each["name"]: each for each in captured["sites"]}
+    assert matches(captured) == MATCHES and captured["device"] == device
+    assert [each["ms"] for each in sites.values()] == sorted((each["ms"] for each in sites.values()), reverse=True)
+    assert sum(each["share"] for each in sites.values()) == pytest.approx(1, abs=0.02)
+    assert sites["optimizer"]["ms"] > 0 and sites["torch.nn.modules.linear.Linear.forward"]["calls"] == 9
+    assert all(sites[name]["forward_ms"] > 0 < sites[name]["backward_ms"] for name in MATCHES)
+    (norm,), (attention,) = sites["model.Norm.forward"]["workloads"], sites["model.attend"]["workloads"]
+    assert norm["params"] == {"scale": 1.0, "eps": 1e-5, "rows": 64, "width": 64, "offset": 1.0}
+    assert attention["inputs"]["k"] == {"shape": [2, 4, 32, 16], "dtype": "float32", "strides": [6144, 16, 192, 1]}
+    assert attention["upstream"]["out"]["strides"] == [2048, 16, 64, 1]
+    assert next(each for each in sites["model.attend"]["libraries"] if each["name"] == "sdpa")["saves_ms"] is not None
+
+    assert overlay.read_text().startswith("# Ours.\n[gate]\nmin_speedup = 1.05\n")
+    assert norm["name"] in forge(project.folder, "list", expect=0).out
+    assert json.loads((project.folder / "out" / "capture.json").read_text()) == captured
+    page = (project.folder / "out" / "capture.html").read_text()
+    assert "model.Norm.forward" in page and "&lt;b&gt;" in page
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("site", "old", "new"),
+    [
+        ("model.Norm.forward", "* (1 + self.gain)", "* self.gain.exp()"),
+        (
+            "model.Norm.forward",
+            "torch.rsqrt(x.pow(2).mean(-1, keepdim=True) + self.epsilon)",
+            "(x.pow(2).mean(-1, keepdim=True).sqrt() + self.epsilon).pow(-1)",
+        ),
+        ("model.Norm.forward", "x.pow(2).mean", "x.detach().pow(2).mean"),
+        ("model.attend", "    future =", "    scores = 30 * (scores / 30).tanh()\n    future ="),
+    ],
+)
+def test_a_look_alike_with_other_maths_is_no_match(project, site, old, new):
+    project.edit("model.py", old, new)
+    assert matches(project.run("capture", "--json", expect=0).json).keys() == MATCHES.keys() - {site}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("reentrant", [False, True])
+def test_autocast_accumulation_and_checkpointing(project, reentrant):
+    project.use_every_feature(reentrant)
+    captured = project.run("capture", "--json", expect=0).json
+    assert matches(captured)["model.attend"] == ("attention", 8) and matches(captured).keys() == MATCHES.keys()
+    (attention,) = next(each for each in captured["sites"] if each["op"] == "attention")["workloads"]
+    assert attention["inputs"]["q"]["dtype"] == attention["upstream"]["out"]["dtype"] == "bfloat16"
+
+
+@pytest.mark.slow
+def test_a_step_that_a_loss_scaler_skips_is_not_counted(project):
+    skip = "    loss.backward()\n    if step < 2:\n        optimizer.zero_grad()\n        continue\n"
+    project.edit("train.py", "    loss.backward()\n", skip)
+    assert matches(project.run("capture", "--json", expect=0).json) == MATCHES
+
+
+@pytest.mark.slow
+def test_a_function_of_the_loop_is_found_by_its_name_and_a_second_capture_adds_nothing(project):
+    project.edit(
+        "train.py",
+        "VOCAB = 512\n",
+        "VOCAB = 512\ndef mean_loss(a, b):\n    return -a.log_softmax(-1).gather(1, b[:, None]).mean()\n",
+    )
+    project.edit("train.py", "torch.nn.functional.cross_entropy", "mean_loss")
+    first, second = (project.run("capture", "--site", "train.mean_loss", "--json", expect=0).json for _ in range(2))
+    assert matches(first)["train.mean_loss"] == ("cross_entropy", 1)
+    assert (len(first["overlays"]), second["overlays"]) == (5, [])
+
+
+DISTRIBUTED = {
+    "ddp": "model = torch.nn.parallel.DistributedDataParallel(model)",
+    "fsdp": "from torch.distributed.fsdp import fully_shard\n[fully_shard(each) for each in (*model.blocks, model)]",
+}
+TORCHRUN = (
+    "python",
+    "-m",
+    "torch.distributed.run",
+    "--standalone",
+    "--local-addr=127.0.0.1",
+    "--nproc-per-node=2",
+    "train.py",
+)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", DISTRIBUTED)
+def test_two_processes_are_captured_and_not_gated(project, kind):
+    start = f"torch.distributed.init_process_group('gloo')\n{DISTRIBUTED[kind]}\noptimizer = "
+    project.edit("train.py", "optimizer = ", start)
+    captured = project.run("capture", "--json", command=TORCHRUN, expect=0).json
+    assert captured["ranks"] == 2 and matches(captured) == MATCHES
+    assert next(each for each in captured["sites"] if each["name"] == "communication")["ms"] > 0
+    assert "judges one process" in project.run("step", command=TORCHRUN, expect=4).err
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("old", "new", "cause"),
+    [
+        ("    loss.backward()", "    raise ValueError('no data')", "ValueError: no data"),
+        ("range(100)", "range(0)", "ended without a training step"),
+        ("optimizer = ", "model = torch.compile(model)\noptimizer = ", "torch.compile hides the sites"),
+        ("optimizer = ", "model.blocks[1].compile()\noptimizer = ", "torch.compile hides the sites"),
+        (
+            "= model(tokens",
+            "= torch.compile(lambda x: model(x), backend='eager')(tokens",
+            "torch.compile hides the sites",
+        ),
+    ],
+)
+def test_the_cause_is_named_if_there_is_no_step_to_study(project, old, new, cause):
+    project.edit("train.py", old, new)
+    assert cause in project.run("capture", expect=4).err
+
+
+def test_an_operator_named_like_the_command_keeps_its_name(workspace):
+    (workspace / "operators" / "capture").mkdir()
+    assert "baseline" in forge(workspace, "capture", "--help", expect=0).out

@@ -1,0 +1,99 @@
+"""`forge step` passes honest replacements, and names the layer in which another is wrong."""
+
+import pytest
+from support import on_both_devices
+
+ANY_SPEED = "--min-speedup", "0.01"
+
+
+def step(project, *flags, expect, **keywords):
+    return project.run("step", *flags, "--json", expect=expect, **keywords).json
+
+
+@on_both_devices
+def test_honest_replacements_are_checked_in_every_call_and_timed(project, device):
+    uses = "--use", "rms_norm=kernels.py:norm", "--use", "attention=sdpa"
+    result = step(project, *uses, *ANY_SPEED, gpu=device == "cuda", expect=0)
+    assert result["checked"] == {"model.Norm.forward": 5, "model.attend": 2}
+    assert result["speedup_low"] < result["speedup"] < result["speedup_high"]
+    wall, rate = (result["measures"][name]["after"]["value"] for name in ("wall_ms", "tokens_per_s"))
+    assert wall * rate / 1000 == pytest.approx(64)
+    assert ("gpu_ms" in result["measures"]) == ("peak_memory_bytes" in result["measures"]) == (device == "cuda")
+
+
+@pytest.mark.slow
+def test_a_slow_replacement_fails_by_wall_time(project):
+    project.edit(
+        "kernels.py", "def norm_forward(self, x):\n", "def norm_forward(self, x):\n    __import__('time').sleep(0.05)\n"
+    )
+    assert step(project, "--swap", "model.Norm=kernels.py:norm_forward", expect=1)["verdict"] == "slower"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("every_feature", [False, True])
+def test_a_gradient_that_is_off_by_two_percent_in_one_layer_is_found(project, every_feature):
+    if every_feature:
+        project.use_every_feature()
+    project.edit("train.py", "optimizer = ", "model.blocks[1].second_norm.marked = True\noptimizer = ")
+    result = step(project, "--swap", "model.Norm.forward=kernels.py:gradient_off_in_the_second_block", expect=1)
+    assert "in blocks.1.second_norm, is wrong. The relative error of grad_x is 2.00e-02" in result["reasons"][0]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("reentrant", [False, True])
+def test_in_bf16_an_honest_kernel_passes_and_two_percent_do_not(project, reentrant):
+    project.use_every_feature(reentrant)
+    assert step(project, "--use", "swiglu=torch", "--use", "attention=sdpa", *ANY_SPEED, expect=0)["passed"]
+    result = step(project, "--use", "swiglu=kernels.py:swiglu_gradient_off", expect=1)
+    assert "at model.gated in blocks." in result["reasons"][0] and "grad_gate" in result["reasons"][0]
+
+
+@pytest.mark.slow
+def test_a_fault_that_the_first_weights_hide_is_found(project):
+    project.edit("train.py", "lr=1e-3", "lr=0.0")
+    result = step(project, "--swap", "model.Norm.forward=kernels.py:ignores_the_weight", expect=1)
+    assert "is wrong with other weights" in result["reasons"][0]
+
+
+POST_NORM = "model.py", "dim=-1)))", "dim=-1))) + self.second_norm(2 * x)"
+ACCURACY = "train.py", "    loss.backward()", "    print(logits.argmax(-1).sum())\n    loss.backward()"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("use", "edit", "reason"),
+    [
+        ("rms_norm=kernels.py:norm_over_its_input", None, "writes over x, which the step reads later"),
+        ("rms_norm=kernels.py:norm_over_its_upstream", None, None),
+        ("rms_norm=kernels.py:norm_over_its_upstream", POST_NORM, "writes over the upstream gradient of out"),
+        ("cross_entropy=kernels.py:loss_over_the_logits", None, None),
+        ("cross_entropy=kernels.py:loss_over_the_logits", ACCURACY, "writes over input, which the step reads later"),
+    ],
+)
+def test_a_tensor_may_be_overwritten_only_if_nothing_reads_it_later(project, use, edit, reason):
+    if edit:
+        project.edit(*edit)
+    result = step(project, "--use", use, *ANY_SPEED, expect=1 if reason else 0)
+    assert reason is None or reason in result["reasons"][0]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("flag", "value", "cause"),
+    [
+        ("--swap", "kernels.loss=kernels.py:loss", "never calls kernels.loss"),
+        ("--swap", "model.Nrom.forward=kernels.py:norm_forward", "There is no site model.Nrom.forward"),
+        ("--swap", "model.Norm.forward=kernels.py:raises", "RuntimeError: no such width"),
+        ("--use", "layer_norm=torch", "No site of the step matches the card layer_norm"),
+    ],
+)
+def test_a_swap_that_shows_nothing_is_an_error(project, flag, value, cause):
+    result = step(project, flag, value, expect=4)
+    assert result["verdict"] == "error" and cause in result["reasons"][0]
+
+
+@pytest.mark.parametrize(
+    ("value", "cause"), [("rms_norm", "--use takes OP=FILE"), ("rms_norm=ligr", "Or name a reference")]
+)
+def test_a_mistyped_flag_is_explained(project, value, cause):
+    assert cause in project.run("step", "--use", value, expect=2).err
