@@ -4,6 +4,7 @@ import contextlib
 import json
 import platform
 import shutil
+import sys
 from pathlib import Path
 
 import pytest
@@ -140,3 +141,17 @@ def test_a_package_is_sent_for_a_kernel_that_is_named_by_its_import_path(make_si
     norm.write_text(norm.read_text().replace(".mean(", ".sum("))
     result = site.forge("rms_norm", "check", "mykernels.norm:RMSNorm", "--json", expect=1).json
     assert result["mismatches"][0]["tensor"] == "out"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", ["ssh", "slurm"])
+def test_a_training_command_is_captured_and_gated_there(make_site, kind):
+    site = make_site(kind)
+    shutil.copytree(ROOT / "docs" / "examples" / "training", site.root, dirs_exist_ok=True)
+    kernel = shutil.copy(ROOT / "tests" / "training" / "kernels.py", site.outside)
+    rest = "--backend", "there", "--json", "--", sys.executable, "train.py"
+    captured = forge(site.root, "capture", *rest, expect=0).json
+    assert {"rms_norm", "attention"} <= {each["op"] for each in captured["sites"]}
+    assert (site.root / "operators" / "rms_norm" / "card.toml").is_file()
+    result = forge(site.root, "step", "--use", f"rms_norm={kernel}:norm", "--min-speedup", 0.01, *rest, expect=0).json
+    assert result["checked"] == {"model.Norm.forward": 5}
