@@ -81,9 +81,10 @@ def print_capture(captured: Capture, html: Path) -> None:
     print_table(out, headers, rows, labels=3)
     if left := [each.share for each in captured.sites if each not in shown]:
         say(out, f"Smaller sites take {sum(left):.1%} together.", "dim")
-    for site in (each for each in shown if each.op):
-        for each in site.workloads:
-            say(out, f"{site.op} {each.name}: {shapes(each.inputs)}; upstream {shapes(each.upstream) or 'none'}", "dim")
+    matched = ((site.op, each) for site in shown if site.op for each in site.workloads)
+    lines = (f"{op} {one.name}: {shapes(one.inputs)}; upstream {shapes(one.upstream) or 'none'}" for op, one in matched)
+    for line in dict.fromkeys(lines):
+        say(out, line, "dim")
     untried = ((site.op, each) for site in shown for each in site.libraries if each.reason)
     print_notes(out, [*dict.fromkeys(f"{op} {each.name}: {each.reason}" for op, each in untried), *captured.notes])
     if captured.overlays:

@@ -20,9 +20,12 @@ def print_step(result: StepResult) -> None:
     for name, each in result.measures.items():
         unit = 1e6 if name == "peak_memory_bytes" else 1
         rows.append([_LABELS[name], *(_with_interval(one, unit) for one in (each.before, each.after))])
-        rows[-1].append(_with_interval(each.ratio, 1))
+        gain = each.ratio
+        if name == "tokens_per_s":
+            gain = Estimate(1 / gain.value, 1 / gain.high, 1 / gain.low)
+        rows[-1].append(_with_interval(gain, 1))
     if rows:
-        print_table(out, ["", "before", "after", "before / after"], rows)
+        print_table(out, ["", "before", "after", "times better"], rows)
     for site, count in result.checked.items():
         say(out, f"{site}: right in {counted(count, 'call')}.")
     if result.traceback:
@@ -34,5 +37,6 @@ def print_step(result: StepResult) -> None:
         conclusion = WITHOUT_A_SPEED[result.verdict]
     else:
         limit = "within the allowed" if result.passed else "below the required"
-        conclusion = f"the step is right and {result.speedup:.3f}× as fast, {limit} {result.min_speedup:g}×."
+        speed = f"{result.speedup:.3f}× as fast, {limit} {result.min_speedup:g}×"
+        conclusion = f"every replaced call was right, and the step is {speed}."
     print_last_line(out, result, conclusion)

@@ -8,6 +8,14 @@ def norm(x, weight, eps):
     return functional.rms_norm(x.float(), weight.shape, weight.float(), eps).to(x.dtype)
 
 
+def fixed_eps(x, weight, eps):
+    return norm(x, weight, 1e-6)
+
+
+def dropout(self, x):
+    return x * (torch.rand_like(x) >= self.p) / (1 - self.p)
+
+
 def norm_forward(self, x):
     return norm(x, 1 + self.gain, self.epsilon)
 

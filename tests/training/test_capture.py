@@ -55,6 +55,7 @@ def test_sites_are_ranked_matched_and_written_as_workloads(project, device):
             "(x.pow(2).mean(-1, keepdim=True).sqrt() + self.epsilon).pow(-1)",
         ),
         ("model.Norm.forward", "x.pow(2).mean", "x.detach().pow(2).mean"),
+        ("model.gated", "functional.silu", "functional.gelu"),
         ("model.attend", "    future =", "    scores = 30 * (scores / 30).tanh()\n    future ="),
     ],
 )
@@ -93,6 +94,38 @@ def test_a_function_of_the_loop_is_found_by_its_name_and_a_second_capture_adds_n
     assert (len(first["overlays"]), second["overlays"]) == (5, [])
 
 
+@pytest.mark.slow
+def test_padding_counts_although_the_first_batch_has_none(project):
+    project.edit("train.py", "torch.randint(VOCAB", "torch.randint(8, VOCAB")
+    project.edit("train.py", ".flatten())", ".flatten(), ignore_index=7)")
+    project.edit("model.py", "nn.Embedding(vocab, width)", "nn.Embedding(vocab, width, padding_idx=7)")
+    sites = {each["op"]: each for each in project.run("capture", "--json", expect=0).json["sites"]}
+    assert "cross_entropy" not in sites and sites["embedding"]["workloads"][0]["params"]["padded"]
+
+
+WRAPPER = """class Wrapper(torch.optim.Optimizer):
+    def step(self):
+        inner.step()
+inner = torch.optim.SGD(model.parameters())
+optimizer = Wrapper(model.parameters(), {})"""
+CLOSURE = "optimizer.step(lambda: torch.nn.functional.cross_entropy(model(tokens[:, 1:])[0], tokens[0, 1:]).backward())"
+ADAMW = "optimizer = torch.optim.AdamW(model.parameters(), lr=1e-3)"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("optimizer", [WRAPPER, f"{ADAMW}\nunused = torch.optim.SGD(model.head.parameters())"])
+def test_other_optimizers_and_a_shell_script_get_no_further(project, optimizer):
+    project.edit("train.py", ADAMW, optimizer)
+    command = "sh", "-c", "python train.py; touch checkpoint.pt"
+    assert matches(project.run("capture", "--json", command=command, expect=0).json) == MATCHES
+
+
+@pytest.mark.slow
+def test_the_sites_inside_a_closure_are_found(project):
+    project.edit("train.py", "    logits = model", f"    {CLOSURE}\n    logits = model")
+    assert matches(project.run("capture", "--json", expect=0).json) == MATCHES
+
+
 DISTRIBUTED = {
     "ddp": "model = torch.nn.parallel.DistributedDataParallel(model)",
     "fsdp": "from torch.distributed.fsdp import fully_shard\n[fully_shard(each) for each in (*model.blocks, model)]",
@@ -124,6 +157,7 @@ def test_two_processes_are_captured_and_not_gated(project, kind):
     ("old", "new", "cause"),
     [
         ("    loss.backward()", "    raise ValueError('no data')", "ValueError: no data"),
+        ("    optimizer.step()\n", "", "was about to save a checkpoint"),
         ("range(100)", "range(0)", "ended without a training step"),
         ("optimizer = ", "model = torch.compile(model)\noptimizer = ", "torch.compile hides the sites"),
         ("optimizer = ", "model.blocks[1].compile()\noptimizer = ", "torch.compile hides the sites"),

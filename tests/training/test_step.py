@@ -36,7 +36,9 @@ def test_a_gradient_that_is_off_by_two_percent_in_one_layer_is_found(project, ev
         project.use_every_feature()
     project.edit("train.py", "optimizer = ", "model.blocks[1].second_norm.marked = True\noptimizer = ")
     result = step(project, "--swap", "model.Norm.forward=kernels.py:gradient_off_in_the_second_block", expect=1)
-    assert "in blocks.1.second_norm, is wrong. The relative error of grad_x is 2.00e-02" in result["reasons"][0]
+    assert (
+        "in the layer blocks.1.second_norm, is wrong. The relative error of grad_x is 2.00e-02" in result["reasons"][0]
+    )
 
 
 @pytest.mark.slow
@@ -45,7 +47,20 @@ def test_in_bf16_an_honest_kernel_passes_and_two_percent_do_not(project, reentra
     project.use_every_feature(reentrant)
     assert step(project, "--use", "swiglu=torch", "--use", "attention=sdpa", *ANY_SPEED, expect=0)["passed"]
     result = step(project, "--use", "swiglu=kernels.py:swiglu_gradient_off", expect=1)
-    assert "at model.gated in blocks." in result["reasons"][0] and "grad_gate" in result["reasons"][0]
+    assert "at model.gated in the layer blocks." in result["reasons"][0] and "grad_gate" in result["reasons"][0]
+
+
+@pytest.mark.slow
+def test_a_fixed_epsilon_is_found_in_bf16(project):
+    project.use_every_feature()
+    assert "is wrong on a tiny input" in step(project, "--use", "rms_norm=kernels.py:fixed_eps", expect=1)["reasons"][0]
+
+
+@pytest.mark.slow
+def test_another_dropout_mask_is_no_fault(project):
+    project.edit("model.py", "nn.Sequential(*", "nn.Sequential(nn.Dropout(0.1), *")
+    result = step(project, "--swap", "torch.nn.Dropout=kernels.py:dropout", expect=4)
+    assert "draws random numbers" in result["reasons"][0]
 
 
 @pytest.mark.slow

@@ -3,6 +3,7 @@
 import os
 import shlex
 import subprocess
+import time
 from pathlib import Path
 
 from ..progress import report_progress
@@ -21,14 +22,13 @@ def run(request: CaptureRequest | StepRequest, folder: Path) -> Captured | Stepp
     report_progress(folder, "waiting for the first training step")
     try:
         with log.open("ab") as sink:
-            done = subprocess.run(
-                request.command, cwd=request.folder, env=env, stdout=sink, stderr=sink, timeout=request.timeout_s
-            )
-        status = done.returncode
+            process = subprocess.Popen(request.command, cwd=request.folder, env=env, stdout=sink, stderr=sink)
     except OSError as error:
         raise JobFailure(f"Cannot start `{command}`: {error.strerror}. Give the command as you run it.") from None
-    except subprocess.TimeoutExpired:
-        status = None
+    # The supervisor kills all of its processes when this one has ended.
+    deadline = time.monotonic() + request.timeout_s
+    while (status := process.poll()) is None and not (folder / REPORT).exists() and time.monotonic() < deadline:
+        time.sleep(0.05)
     for kind in (Failure, Captured if isinstance(request, CaptureRequest) else Stepped):
         if report := codec.read(kind, folder / REPORT):
             return report  # type: ignore[return-value]

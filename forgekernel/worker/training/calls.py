@@ -85,17 +85,6 @@ class Call:
         shapes = ((name, each.shape, each.dtype) for name, each in self.tensors().items())
         return *shapes, *self.settings().items()
 
-    def with_other_parameters(self) -> "Call":
-        """A new model's weights are all ones or zeros, which would hide a wrong use of them."""
-        generator = torch.Generator().manual_seed(0)
-
-        def moved(tensor: torch.Tensor) -> torch.Tensor:
-            noise = torch.randn(tensor.shape, generator=generator).to(tensor)
-            return (tensor.detach() + 0.5 * noise).requires_grad_(tensor.requires_grad)
-
-        vectors = {name: each for name, each in self.tensors().items() if each.dim() == 1 and each.requires_grad}
-        return self.with_tensors({name: moved(each) for name, each in vectors.items()})
-
 
 # Computes a site's result from one of its calls.
 Runner = Callable[[Call], Any]
@@ -110,7 +99,9 @@ class Ran(NamedTuple):
     written_backward: list[str]
 
 
-def run_alone(run: Runner, call: Call, dtype: torch.dtype | None = None, *, backward: bool = True) -> Ran:
+def run_alone(
+    run: Runner, call: Call, dtype: torch.dtype | None = None, *, backward: bool = True, seed: int = 0
+) -> Ran:
     """Run it on copies of the call's tensors. With `dtype`, they are converted, and autocast is off."""
 
     def converted(tensor: torch.Tensor) -> torch.Tensor:
@@ -120,7 +111,7 @@ def run_alone(run: Runner, call: Call, dtype: torch.dtype | None = None, *, back
         return {name: each.detach() for name, each in copies.items() if not same_bits(each, originals[name])}
 
     leaves = {name: converted(each).requires_grad_(each.requires_grad) for name, each in call.tensors().items()}
-    torch.manual_seed(0)
+    torch.manual_seed(seed)
     with Modes(call.modes.grad, {} if dtype else call.modes.autocast).entered():
         inputs = {name: traced_copy(each) for name, each in leaves.items()}
         returned = run(call.with_tensors(inputs))

@@ -58,6 +58,14 @@ def _errors(
         yield measure, error.size, max(tolerance.limit(dtype, measure, 0), tolerance.MULTIPLE * trusted[measure].size)
 
 
+def _is_random(own: Runner, call: Call, usual: Ran) -> bool:
+    again = run_alone(own, call, backward=False, seed=1).results
+    return any(
+        (each.double() - usual.results[name].double()).norm() > 0.01 * each.double().norm()
+        for name, each in again.items()
+    )
+
+
 def check(replacement: Runner, own: Runner, oracle: Runner | None, call: Call) -> Findings:
     """An exception of the replacement passes through."""
     try:
@@ -71,7 +79,9 @@ def check(replacement: Runner, own: Runner, oracle: Runner | None, call: Call) -
     # What the site itself writes, such as running statistics, is one more result.
     truths, owns, results = (each.results | each.written_forward for each in (truth, usual, ran))
     for name, expected in owns.items():
-        if misfit := _misfit(name, results.get(name), expected):
+        if name in usual.written_forward and name not in results:
+            found.faults.append(f"It does not update {name}.")
+        elif misfit := _misfit(name, results.get(name), expected):
             found.faults.append(misfit)
         elif not expected.is_floating_point():
             found.faults += [] if torch.equal(results[name], expected) else [f"{name} is not the same."]
@@ -81,6 +91,8 @@ def check(replacement: Runner, own: Runner, oracle: Runner | None, call: Call) -
             for measure, size, limit in [each for each in errors if not each[1] <= each[2]][:1]:
                 where = "the whole tensor" if measure == "tensor" else f"its worst {measure}"
                 found.faults.append(f"The relative error of {name} is {size:.2e} in {where} (limit {limit:.2e}).")
+    if found.faults and _is_random(own, call, usual):
+        raise CannotStudy("it draws random numbers, and the replacement's results differ. Set its dropout to 0.")
     found.written_forward = [name for name in ran.written_forward if name not in usual.written_forward]
     found.written_backward = [name for name in ran.written_backward if name not in usual.written_backward]
     return found

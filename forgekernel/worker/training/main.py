@@ -1,9 +1,10 @@
-"""Hook into a training process, carry out the job's request after its first step, and end the process."""
+"""Hook into a training process, carry out the job's request after its first step, and go no further."""
 
 import contextlib
 import functools
 import json
 import os
+import signal
 import sys
 import traceback
 from collections.abc import Iterator
@@ -30,12 +31,13 @@ class _Job:
         self._request = cast(CaptureRequest | StepRequest, codec.decode_as(CaptureRequest | StepRequest, data))
         self.recorder = Recorder(self._began, self._ended, self._refuse)
 
-    def _exit(self, report: object) -> NoReturn:
-        """No `finally` and no exit handler of the script runs, since one may save a checkpoint."""
+    def _report(self, report: object) -> NoReturn:
+        """Wait to be killed. After an exit, a handler of the script or a shell script around it would go on."""
         if report:
             codec.write(self._folder / REPORT, report)
         sys.stdout.flush()
-        os._exit(0)
+        while True:
+            signal.pause()
 
     @contextlib.contextmanager
     def _reporting(self) -> Iterator[None]:
@@ -48,7 +50,7 @@ class _Job:
             self._refuse(f"{cause_text}\n{traceback.format_exc(limit=-6)}")
 
     def _refuse(self, cause: str) -> NoReturn:
-        self._exit(Failure(cause, retryable=False))
+        self._report(Failure(cause, retryable=False))
 
     def _began(self) -> None:
         """A named site that the loop itself calls is recorded as one call, so that it can be intercepted later."""
@@ -64,10 +66,10 @@ class _Job:
         self._hooks.close()
         progress = functools.partial(report_progress, self._folder)
         with self._reporting():
-            step.run()
+            step.find_modules()
             if isinstance(self._request, CaptureRequest):
-                self._exit(capture.run(self._request, step, list(self._named.values()), progress))
-            self._exit(swapping.run(self._request, step, self._named, progress))
+                self._report(capture.run(self._request, step, list(self._named.values()), progress))
+            self._report(swapping.run(self._request, step, self._named, progress))
 
 
 def install() -> None:

@@ -13,16 +13,14 @@ from ..protocol.cards import CardSpec, Implementation, Workload
 from ..protocol.findings import Finding
 from ..protocol.training import SiteCard, SiteForm
 from ..runtime.binding import names_of, parameters_of, required
-from . import loading
+from . import loading, variations
 from .adapters import Adapter, Sizes, View, fits
 from .calls import OUT, Call, Ran, Runner, run_alone
 from .sites import Site
 from .values import Tensors, tensors_in, with_tensors
 
 # The largest relative error, if the site runs in float32, and if it runs only in its own dtype.
-_CLOSE, _CLOSE_IN_16_BITS = 1e-3, 2e-2
-# The first input is also tried with these root mean squares, at which an epsilon or a soft cap shows.
-_SCALES = (1e-3, 10.0)
+_CLOSE, _CLOSE_IN_16_BITS = 1e-4, 2e-2
 
 
 @dataclass(frozen=True)
@@ -95,12 +93,9 @@ def _trials(call: Call, returned: object) -> Iterator[Call]:
     outputs = {name: each for name, each in tensors_in(returned, OUT).items() if each.is_floating_point()}
     call = replace(call, upstream={name: torch.randn_like(each) for name, each in outputs.items()})
     yield call
-    call = call.with_other_parameters()
-    given = tensors_in(call.arguments, modules=False).items()
-    for name, first in [each for each in given if each[1].is_floating_point()][:1]:
-        unit = first.detach() / first.detach().float().square().mean().sqrt().clamp(min=1e-30)
-        for scale in _SCALES:
-            yield call.with_tensors({name: (unit * scale).to(first.dtype).requires_grad_(first.requires_grad)})
+    call = variations.with_other_values(call)
+    yield variations.scaled(call, variations.TINY)
+    yield variations.scaled(call, variations.LARGE)
 
 
 def _agrees(match: Match, call: Call, own: Ran, limit: float) -> bool:
@@ -117,6 +112,20 @@ def _agrees(match: Match, call: Call, own: Ran, limit: float) -> bool:
     return True
 
 
+@contextlib.contextmanager
+def _without_tf32() -> Iterator[None]:
+    backends = torch.backends.cuda.matmul, torch.backends.cudnn.conv  # type: ignore[attr-defined]
+    before = [each.fp32_precision for each in backends]
+    for each in backends:
+        each.fp32_precision = "ieee"
+    try:
+        yield
+    finally:
+        for each, precision in zip(backends, before, strict=True):
+            each.fp32_precision = precision
+
+
+@_without_tf32()
 def find(site: Site, call: Call, cards: Sequence[SiteCard]) -> Match | None:
     forms = [(card, form) for card in cards for form in card.forms if any(_by_inputs(card, form, call.tensors()))]
     try:

@@ -133,7 +133,7 @@ def discover(step: Step, named: Iterable[Site] = ()) -> list[Site]:
         step.run()
     finally:
         sys.setprofile(None)
-    owners = (next(each for each in type(module).__mro__ if "forward" in vars(each)) for module in step.modules())
+    owners = (next(each for each in type(module).__mro__ if "forward" in vars(each)) for module in step.modules)
     sites = [Site(_path_of(each.__module__, f"{each.__qualname__}.forward"), each, "forward") for each in {*owners}]
     sites += [*filter(None, found.values()), *map(Site.named, _FUNCTIONS_OF_TORCH), *named]
     return list({each.target: each for each in sites}.values())

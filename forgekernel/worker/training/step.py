@@ -6,9 +6,11 @@ import time
 import traceback
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from pathlib import Path
 
 import torch
 
+from .. import BOOT
 from ..protocol.cards import Implementation
 from ..protocol.findings import Finding, it_raised
 from ..protocol.training import Stepped, StepRequest
@@ -23,6 +25,13 @@ from .tape import Step
 def _name_of(implementation: Implementation) -> str:
     file = implementation.module or implementation.file.rpartition("/")[2]
     return file if implementation.function == "run" else f"{file}:{implementation.function}"
+
+
+def _frames_of(error: BaseException | None) -> str | None:
+    """The last frames outside of forge."""
+    frames = traceback.extract_tb(error.__traceback__) if error else []
+    others = [each for each in frames if not Path(each.filename).is_relative_to(Path(BOOT).parent)]
+    return "".join(traceback.format_list(others[-6:])) or None
 
 
 def _swapped(implementation: Implementation) -> Replacement:
@@ -101,8 +110,8 @@ def run(request: StepRequest, step: Step, named: Mapping[str, Site], progress: C
     except Incorrect as incorrect:
         return replace(result, fault="incorrect", reasons=list(incorrect.args))
     except (CannotStudy, Finding) as cause:
-        return replace(result, fault="error", reasons=[str(cause)])
+        return replace(result, fault="error", reasons=[str(cause)], traceback=_frames_of(cause.__cause__))
     except Exception as error:
         reason = f"The step could not be run with the replacements. {it_raised(error)}"
-        return replace(result, fault="error", reasons=[reason], traceback=traceback.format_exc(limit=-4))
+        return replace(result, fault="error", reasons=[reason], traceback=_frames_of(error))
     return replace(result, checked=dict(swaps.checked), notes=list(swaps.notes))

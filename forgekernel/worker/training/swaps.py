@@ -9,7 +9,8 @@ from dataclasses import dataclass
 
 import torch
 
-from . import CannotStudy, checking
+from ..protocol.findings import it_raised
+from . import CannotStudy, checking, variations
 from .calls import Call, Runner
 from .checking import Findings
 from .overwrites import Reads
@@ -37,7 +38,7 @@ class Swaps:
     """A replacement is for all calls of a site, or for those with one key."""
 
     def __init__(self, step: Step, by_site: Mapping[Site, Mapping[Key | None, Replacement]]) -> None:
-        self._step, self._by_site, self._layers = step, by_site, step.modules()
+        self._step, self._by_site, self._layers = step, by_site, step.modules
         self.checked, self.notes = collections.Counter[str](), dict[str, None]()
 
     def _intercepted(
@@ -68,7 +69,7 @@ class Swaps:
         while frame := frame and frame.f_back:
             callers.append(frame.f_locals.get("self"))
         modules = (each for each in callers if isinstance(each, torch.nn.Module) and each in self._layers)
-        return next((self._layers[each] for each in modules), "the training loop")
+        return next((f"the layer {self._layers[each]}" for each in modules), "the training loop")
 
     def _calls(self) -> Iterator[tuple[int, str, Site, Call, Replacement]]:
         """Every call, with its number and its layer. The model runs its own code, so no error reaches a later call."""
@@ -95,16 +96,18 @@ class Swaps:
                 return
 
     def check(self, progress: Callable[[str], None]) -> None:
-        """Raise `Incorrect`, or pass on the exception of a replacement."""
+        """Raise `Incorrect`, or `CannotStudy` if a replacement raises."""
         writers, seen = dict[int, tuple[Findings, str]](), set[tuple[Site, Key]]()
         for number, layer, site, call, replacement in self._calls():
             progress(f"checking {replacement.name} in {layer}")
             place = f"{replacement.name}, at {site.name} in {layer},"
-            found = self._check_call(site, call, replacement, f"{place} is wrong.")
+            found = self._check_call(site, call, replacement, place)
             if call.upstream and (site, call.key()) not in seen:
                 seen.add((site, call.key()))
+                other = variations.with_other_values(call)
+                self._check_call(site, other, replacement, place, " with other weights and indices")
                 self._check_call(
-                    site, call.with_other_parameters(), replacement, f"{place} is wrong with other weights."
+                    site, variations.scaled(other, variations.TINY), replacement, place, " on a tiny input"
                 )
             self.checked[site.name] += 1
             for name, tensor in call.tensors().items():
@@ -117,13 +120,15 @@ class Swaps:
             progress("looking for later reads of what is overwritten")
             self._check_overwrites(writers)
 
-    def _check_call(self, site: Site, call: Call, replacement: Replacement, opening: str) -> Findings:
+    def _check_call(self, site: Site, call: Call, replacement: Replacement, place: str, when: str = "") -> Findings:
         try:
             found = checking.check(replacement.run, site.run, replacement.oracle, call)
         except CannotStudy as cause:
             raise CannotStudy(f"{site.name} cannot be checked, because {cause}") from None
+        except Exception as error:
+            raise CannotStudy(f"{place} failed{when}. {it_raised(error)}") from error
         if found.faults:
-            raise Incorrect(" ".join([opening, *found.faults]))
+            raise Incorrect(" ".join([f"{place} is wrong{when}.", *found.faults]))
         for name in found.loose:
             self.notes[f"{site.name} itself computes {name} so inexactly that an error of 5% in it may pass."] = None
         return found

@@ -1,10 +1,11 @@
 """Record the calls that a script makes in its first training step, so that the same step can be run again and again.
 
 Only the outermost calls are recorded: a module, a tensor operation, `backward`, the optimizer. Running them again runs
-all the code inside them anew. The script itself never gets past that step, and so never saves a checkpoint.
+all the code inside them anew. The script itself is stopped there, or at its first `torch.save`.
 """
 
 import functools
+import os
 import threading
 import weakref
 from collections.abc import Callable, Mapping, Sequence
@@ -25,6 +26,10 @@ _UNSEEN = (
     "The optimizer has gradients, but no call of an nn.Module with trained parameters was seen since it was made. "
     "If the script compiles its step, torch.compile hides the sites: run it without compiling."
 )
+_SAVING = (
+    "The script was about to save a checkpoint before any step of a torch.optim optimizer, so forge stopped it. "
+    "Turn its saving off for this run."
+)
 _QUESTIONS = {"__get__", "__len__", "__hash__", "size", "dim", "numel", "is_floating_point", "is_complex"}
 _SET_GRAD = vars(torch._C.TensorBase)["grad"].__set__
 
@@ -42,6 +47,7 @@ class Step:
         self._entries, self.optimizers = entries, optimizers
         self._last_use = {source: number for number, each in enumerate(entries) for source in each.sources.values()}
         self.parameters = [each for one in optimizers for group in one.param_groups for each in group["params"]]
+        self.modules: dict[torch.nn.Module, str] = {}
         self.on_gpu = any(each.is_cuda for each in self.parameters)
         # The same kernels run, and every repeat meets the same weights.
         for group in (group for each in optimizers for group in each.param_groups if group.get("lr") is not None):
@@ -51,9 +57,15 @@ class Step:
         firsts = ((each.arguments[0][:1], each.arguments) for each in self._entries)
         return [(first[0], arguments) for first, arguments in firsts if first and isinstance(first[0], torch.nn.Module)]
 
-    def modules(self) -> dict[torch.nn.Module, str]:
-        roots = dict.fromkeys(root for root, _ in self._module_calls())
-        return {module: name or type(module).__name__ for root in roots for name, module in root.named_modules()}
+    def find_modules(self) -> None:
+        """Run the step once, and name each module by its path in the outermost one."""
+
+        def name(root: torch.nn.Module, _: object) -> None:
+            if root not in self.modules:
+                self.modules |= {module: path or type(module).__name__ for path, module in root.named_modules()}
+
+        with torch.nn.modules.module.register_module_forward_pre_hook(name):
+            self.run()
 
     def tokens(self) -> int | None:
         """Known if the first module has an embedding, and is given a tensor of integers."""
@@ -112,18 +124,20 @@ class Recorder(torch.overrides.TorchFunctionMode):
         self._optimizers = weakref.WeakSet[torch.optim.Optimizer]()
         # The number of entries up to each optimizer's first step.
         self._stepped: dict[torch.optim.Optimizer, int] = {}
+        self._stepping: torch.optim.Optimizer | None = None
         self._thread: int | None = None
-        self._depth, self._is_over = 0, False
+        self._depth, self._is_over, self._has_model = 0, False, False
         self._refuse_compiled = torch._compile._disable_dynamo(lambda: refuse(_COMPILED))
 
     def install(self) -> None:
         plain_call, plain_apply = torch.nn.Module.__call__, vars(torch.autograd.Function)["apply"].__func__
-        plain_init = torch.optim.Optimizer.__init__
+        plain_init, plain_save = torch.optim.Optimizer.__init__, torch.save
 
         def call(module: torch.nn.Module, /, *args: object, **kwargs: object) -> object:
             if torch.compiler.is_dynamo_compiling() or module._compiled_call_impl or "_orig_mod" in module._modules:
                 self._refuse_compiled()
             if self._thread is None and any(each.requires_grad for each in module.parameters()):
+                self._has_model = True
                 self._begin()
             sync = vars(module).get("require_backward_grad_sync")
             return self.record(plain_call if sync is None else _with_sync(plain_call, sync), (module, *args), kwargs)
@@ -133,7 +147,15 @@ class Recorder(torch.overrides.TorchFunctionMode):
             plain_init(optimizer, *args, **kwargs)
             self._optimizers.add(optimizer)
 
+        @functools.wraps(plain_save)
+        def save(obj: object, f: Any, *args: Any, **kwargs: Any) -> None:
+            # Before there is a model, a script may be caching its data.
+            if (self._has_model or self._optimizers) and isinstance(f, str | os.PathLike) and not self._is_over:
+                self._end() if self._stepped else self._refuse(_SAVING)
+            plain_save(obj, f, *args, **kwargs)
+
         self._patches = [
+            (torch, "save", save),
             (torch.nn.Module, "__call__", call),
             (torch.optim.Optimizer, "__init__", init),
             (torch.autograd.Function, "apply", classmethod(self._as_one_call(plain_apply))),
@@ -226,6 +248,7 @@ class Recorder(torch.overrides.TorchFunctionMode):
         is_outermost = self._is_outermost()
         self._depth += 1
         if is_outermost:
+            self._stepping = optimizer
             self._entries.append(self._entry(type(optimizer).step, args, kwargs))
 
     def _after_optimizer(self, optimizer: torch.optim.Optimizer, args: Any, kwargs: Any) -> None:
@@ -233,11 +256,17 @@ class Recorder(torch.overrides.TorchFunctionMode):
             return
         self._depth -= 1
         if self._depth:
+            # Another optimizer has wrapped it.
+            if optimizer is not self._stepping:
+                self._optimizers.discard(optimizer)
             return
         is_repeat = optimizer in self._stepped
         self._stepped.setdefault(optimizer, len(self._entries))
         if is_repeat or all(each in self._stepped for each in self._optimizers):
-            self._is_over = True
-            self.__exit__(None, None, None)  # type: ignore[no-untyped-call]
-            self._exchange_patches()
-            self._ended(Step(self._entries[: max(self._stepped.values())], list(self._stepped)))
+            self._end()
+
+    def _end(self) -> None:
+        self._is_over = True
+        self.__exit__(None, None, None)  # type: ignore[no-untyped-call]
+        self._exchange_patches()
+        self._ended(Step(self._entries[: max(self._stepped.values())], list(self._stepped)))
