@@ -83,6 +83,7 @@ def test_the_plot_shows_where_a_kernel_starts_to_lose():
     assert "It starts to lose at rows=4096." in out.file.getvalue()
 
 
+@pytest.mark.slow
 def test_the_backward_phase_leaves_out_the_forward_pass_and_a_frozen_input_needs_no_gradient(workspace, card):
     (workspace / "k.py").write_text(LORA)
     flags = ("--no-grad", "up", "--phase", "bwd", "--param", "rows=16")

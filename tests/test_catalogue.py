@@ -27,7 +27,8 @@ def test_a_bad_name_makes_nothing(tmp_path, name):
 
 
 def test_no_command_can_name_an_operator(tmp_path):
-    assert {*cli._COMMANDS, *cli.general.names()} == scaffold.COMMAND_NAMES
+    # Scripts may make operators with the names of the commands that came later.
+    assert {*cli._COMMANDS, *cli.general.names()} - {*cli._NEWER} == scaffold.COMMAND_NAMES
     assert "is a command" in forge(tmp_path, "new", "list", "--json", expect=2).json["error"]
 
 

@@ -84,6 +84,7 @@ def test_without_references_the_first_correct_file_is_the_base_and_two_kernels_l
     assert verdicts(workload) == [("0.py", "faster"), ("5.py", "same"), ("15.py", "slower"), ("wrong.py", "incorrect")]
 
 
+@pytest.mark.slow
 def test_a_target_that_crashes_is_replaced(workspace, card):
     second_import = "if os.path.exists('seen'): os.abort()\nopen('seen', 'w')"
     names = write(workspace / "once.py", at_import=second_import), write(workspace / "steady.py")

@@ -104,6 +104,7 @@ def test_an_input_without_an_argument_is_left_out_only_while_it_is_none():
         run(x=1, lengths=[1])
 
 
+@pytest.mark.slow
 def test_a_module_of_the_working_tree_wins_over_an_installed_copy_and_its_script_runs(workspace, card):
     write_package(workspace / "src")
     write_package(workspace / "site-packages", WRONG)

@@ -149,6 +149,7 @@ def test_a_model_that_pools_is_not_wrong_under_autocast_and_its_parameters_are_n
     assert [name for name in outcomes if name.startswith("layout/norm_weight")] == ["layout/norm_weight/unaligned"]
 
 
+@pytest.mark.slow
 def test_a_definition_takes_solution_files_that_return_their_output_or_write_it(workspace):
     write(workspace / "norm/workload.jsonl", workload(100), workload(7))
     write(workspace / "norm/definition.json", DEFINITION)

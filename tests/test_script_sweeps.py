@@ -60,6 +60,7 @@ def test_one_slow_point_fails_the_gate_and_a_missing_one_is_refused(archived):
     assert "its workloads are" in forge(archived, "demo", "gate", "--cmd", printing(sweep("ours", 0.25)), expect=3).err
 
 
+@pytest.mark.slow
 def test_the_nightly_gates_a_script_and_confirms_a_failure(archived):
     (archived / "forge.toml").write_text('[[nightly.gates]]\nop = "demo"\ncmd = "cat times.txt"')
     forge(archived, "nightly", "--dry-run", expect=0)

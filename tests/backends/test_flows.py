@@ -26,7 +26,9 @@ def with_card(site):
     return folder / "my 'kernel'.py"
 
 
-def test_a_cards_baseline_and_a_gate_whose_client_is_killed(site):
+@pytest.mark.parametrize("kind", ["ssh", *(pytest.param(each, marks=pytest.mark.slow) for each in ("local", "slurm"))])
+def test_a_cards_baseline_and_a_gate_whose_client_is_killed(make_site, kind):
+    site = make_site(kind)
     candidate = with_card(site)
     record = site.forge("swiglu", "baseline", "--repeat", 2 if site.kind == "slurm" else 1, expect=0).json
     assert (record["cluster"], record["environment"]["host"]) == ("there", platform.node())

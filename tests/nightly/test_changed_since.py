@@ -23,6 +23,7 @@ CARD = (
 GATE = '[[nightly.gates]]\nop = "swiglu"\ncandidate = "mylib.{}:run"\nmin_speedup = 50\nthorough = false\n'
 
 
+@pytest.mark.slow
 def test_only_the_kernel_whose_import_changed_is_gated_and_against_the_commit(workspace, card):
     repo = Repo(workspace)
     repo.write({f"src/mylib/{name}.py": KERNEL.format(tuning=each) for name, each in (("a", "tuning"), ("b", "other"))})
