@@ -1,5 +1,6 @@
 """Time whole commands in turns, for the benchmarks that compare forge with another program."""
 
+import argparse
 import os
 import statistics
 import subprocess
@@ -7,16 +8,37 @@ import sys
 import tempfile
 import time
 from collections.abc import Sequence
+from pathlib import Path
 
 
-def _run_s(command: list[str], workspace: str) -> float:
+def _run(command: list[str], workspace: Path | str, checkout: Path | None = None) -> tuple[float, float]:
+    """Seconds and peak MB. `checkout` is the forge to import."""
     # Bytecode is cached, as it is for an installed package.
-    env = os.environ | {"PYTHONDONTWRITEBYTECODE": ""}
-    start = time.perf_counter()
-    done = subprocess.run([sys.executable, *command], cwd=workspace, env=env, capture_output=True, text=True)
-    if done.returncode:
-        sys.exit(f"{' '.join(command)} exited with {done.returncode}:\n{done.stdout}{done.stderr}")
-    return time.perf_counter() - start
+    env = os.environ | {"PYTHONDONTWRITEBYTECODE": ""} | ({"PYTHONPATH": str(checkout)} if checkout else {})
+    with tempfile.TemporaryFile() as output:
+        start = time.perf_counter()
+        child = subprocess.Popen([sys.executable, *command], cwd=workspace, env=env, stdout=output, stderr=output)
+        _, status, usage = os.wait4(child.pid, 0)
+        seconds, child.returncode = time.perf_counter() - start, os.waitstatus_to_exitcode(status)
+        if child.returncode:
+            output.seek(0)
+            sys.exit(f"{' '.join(command)} exited with {child.returncode}:\n{output.read().decode(errors='replace')}")
+    return seconds, usage.ru_maxrss * 1024 / 1e6
+
+
+def add_against(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--against", type=Path, metavar="CHECKOUT", help="another version of forge to time in turns")
+
+
+def print_beside(commands: Sequence[str], workspace: Path, against: Path | None, samples: int) -> None:
+    """Print the median time and peak memory of forge's commands, and beside them those of another checkout."""
+    checkouts = [Path(__file__).parents[1], *([against.resolve()] if against else [])]
+    for command in commands:
+        arguments = ["-m", "forgekernel", *command.split()]
+        rounds = [[_run(arguments, workspace, each) for each in checkouts] for _ in range(samples)]
+        medians = [map(statistics.median, zip(*runs, strict=True)) for runs in zip(*rounds, strict=True)]
+        cells = [f"{seconds:6.2f} s {peak_mb:5.0f} MB" for seconds, peak_mb in medians]
+        print(f"  forge {command:36}{'   against '.join(cells)}", flush=True)
 
 
 def compare(commands: dict[str, list[str]], samples: int, first: Sequence[list[str]] = ()) -> None:
@@ -26,8 +48,8 @@ def compare(commands: dict[str, list[str]], samples: int, first: Sequence[list[s
     """
     with tempfile.TemporaryDirectory() as workspace:
         for command in (*first, *commands.values()):
-            _run_s(command, workspace)
-        rounds = [[_run_s(command, workspace) for command in commands.values()] for _ in range(samples)]
+            _run(command, workspace)
+        rounds = [[_run(command, workspace)[0] for command in commands.values()] for _ in range(samples)]
     medians_s = [statistics.median(times_s) for times_s in zip(*rounds, strict=True)]
     for name, median_s in zip(commands, medians_s, strict=True):
         print(f"{name:45} {median_s:7.3f} s  {median_s / medians_s[0]:.1f}×")

@@ -99,6 +99,8 @@ class Config(msgspec.Struct, frozen=True):
     # The folder of all results over time.
     history: str = "history"
     nightly: NightlyConfig = NightlyConfig()
+    # The most history that a command reads. A record takes about 1.4 kB.
+    history_limit_gb: Annotated[float, msgspec.Meta(gt=0)] = 4.0
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from forgekernel.history import store
 from forgekernel.history.frame import frame_of
 from forgekernel.history.records import Acceptance
 from forgekernel.report.history import print_history, sparkline
-from forgekernel.report.history_csv import export
+from forgekernel.report.history_csv import Export
 from forgekernel.report.night import print_night
 from forgekernel.workspace import Workspace
 
@@ -86,7 +86,10 @@ def test_a_nightly_refuses_a_folder_with_someone_elses_summary(workspace):
 
 def test_hostile_names_are_no_formulas_and_no_terminal_codes(capsys):
     _, trends = nights.hostile()
-    header, *rows = csv.reader(io.StringIO(export(trends)))
+    export = Export()
+    for point in (point for series in trends.series for point in series.points):
+        export.add(point)
+    header, *rows = csv.reader(io.StringIO("".join(export.parts(trends))))
     assert len(set(header)) == len(header)
     assert [len(row) for row in rows] == [len(header)] * 7
     assert not [cell for row in rows for cell in row if cell.lstrip().startswith(("=", "+", "-", "@"))]

@@ -2,7 +2,6 @@
 
 import statistics
 from collections.abc import Sequence
-from pathlib import Path
 
 from forgekernel import anchors
 from forgekernel.archive.records import Baseline, fastest
@@ -17,34 +16,26 @@ def in_order(entries: Sequence[ArchiveEntry]) -> list[ArchiveEntry]:
 
     Such records come from commands that ran at once, and from branches that were merged.
     """
-    waiting, ordered = list(entries), []
+    older: dict[object, dict[str, ArchiveEntry]] = {}
+    ahead: dict[str, set[str]] = {}
+    for entry in reversed([each for each in entries if not each.differences]):
+        folder, _, name = entry.path.rpartition("/")
+        alike, seen = older.setdefault((folder, _kind(entry.baseline)), {}), entry.baseline.earlier_records
+        unseen = () if seen is None else set(alike).difference(seen)
+        ahead[entry.path] = {alike[each].path for each in unseen if _is_faster(alike[each].baseline, entry.baseline)}
+        alike[name] = entry
+    waiting, ordered = list(entries), dict[str, ArchiveEntry]()
     while waiting:
-        unbeaten = (
-            place
-            for place, entry in enumerate(waiting)
-            if not any(_is_unseen_and_faster(older, entry) for older in waiting[place + 1 :])
-        )
-        ordered.append(waiting.pop(next(unbeaten)))
-    return ordered
+        free = (place for place, each in enumerate(waiting) if ahead.get(each.path, set()) <= ordered.keys())
+        entry = waiting.pop(next(free))
+        ordered[entry.path] = entry
+    return list(ordered.values())
 
 
-def _is_unseen_and_faster(older: ArchiveEntry, newer: ArchiveEntry) -> bool:
-    times_ms = _shared_times(newer, older).values() if _never_saw(newer, older) else ()
-    return bool(times_ms) and statistics.geometric_mean(new / old for new, old in times_ms) > 1
-
-
-def _never_saw(newer: ArchiveEntry, older: ArchiveEntry) -> bool:
-    seen, path = newer.baseline.earlier_records, Path(older.path)
-    return seen is not None and path.parent == Path(newer.path).parent and path.name not in seen
-
-
-def _shared_times(one: ArchiveEntry, other: ArchiveEntry) -> dict[str, tuple[float, float]]:
-    """Both records' times for each workload that either of them could be the baseline of."""
-    first, second = one.baseline, other.baseline
-    if one.differences or other.differences or _kind(first) != _kind(second):
-        return {}
-    ours, theirs = _times(first), _times(second)
-    return {name: (ours[name], theirs[name]) for name in ours if name in theirs}
+def _is_faster(one: Baseline, other: Baseline) -> bool:
+    ours, theirs = _times(one), _times(other)
+    ratios = [theirs[name] / ours[name] for name in ours if name in theirs]
+    return bool(ratios) and statistics.geometric_mean(ratios) > 1
 
 
 def _kind(baseline: Baseline) -> tuple[object, ...]:
@@ -63,23 +54,39 @@ def _time_text(baseline: Baseline, name: str) -> str:
     return f"{_times(baseline)[name]:.4g} ms{f' with {target}' if target else ''}"
 
 
-def slower_notes(entry: ArchiveEntry, ordered: Sequence[ArchiveEntry], workloads: Sequence[str] = ()) -> list[str]:
-    """Name the workloads on which another record that applies here is faster than `entry`, and which is in force."""
-    notes, paths = [], [each.path for each in ordered]
-    shared = [(other, _shared_times(entry, other)) for other in ordered if other.path != entry.path]
-    for name, time_ms in _times(entry.baseline).items():
-        rivals = [(times_ms[name][1], other) for other, times_ms in shared if name in times_ms]
-        if not rivals or (workloads and name not in workloads):
-            continue
-        best_ms, best = min(rivals, key=lambda rival: rival[0])
-        if time_ms <= best_ms * (1 + _NOISE):
-            continue
-        opening = (
-            f"The baseline of {name} is {time_ms / best_ms - 1:.1%} slower than another that applies here: "
-            f"{_time_text(entry.baseline, name)}, against {_time_text(best.baseline, name)} in {best.path}."
-        )
-        if paths.index(rivals[0][1].path) < paths.index(entry.path):
-            notes.append(f"{opening} This record is kept, but gates do not use it.")
-        else:
-            notes.append(f"{opening} Gates use the slower one. If that is not intended, remove {entry.path}.")
-    return notes
+class Rivals:
+    """For each workload, the record that is in force and the one that is fastest. `ordered` is from `in_order`."""
+
+    def __init__(self, ordered: Sequence[ArchiveEntry]) -> None:
+        self._in_force: dict[object, str] = {}
+        self._fastest: dict[object, tuple[float, ArchiveEntry]] = {}
+        for entry in ordered:
+            for subject, _, time_ms in _subjects(entry):
+                self._in_force.setdefault(subject, entry.path)
+                if subject not in self._fastest or time_ms < self._fastest[subject][0]:
+                    self._fastest[subject] = time_ms, entry
+
+    def slower_notes(self, entry: ArchiveEntry, workloads: Sequence[str] = ()) -> list[str]:
+        """Name the workloads on which another record that applies here is faster, and which of them gates use."""
+        notes = []
+        for subject, name, time_ms in _subjects(entry):
+            best_ms, best = self._fastest.get(subject, (time_ms, entry))
+            if time_ms <= best_ms * (1 + _NOISE) or (workloads and name not in workloads):
+                continue
+            opening = (
+                f"The baseline of {name} is {time_ms / best_ms - 1:.1%} slower than another that applies here: "
+                f"{_time_text(entry.baseline, name)}, against {_time_text(best.baseline, name)} in {best.path}."
+            )
+            if self._in_force[subject] == entry.path:
+                notes.append(f"{opening} Gates use the slower one. If that is not intended, remove {entry.path}.")
+            else:
+                notes.append(f"{opening} This record is kept, but gates do not use it.")
+        return notes
+
+
+def _subjects(entry: ArchiveEntry) -> list[tuple[object, str, float]]:
+    """What a record competes for on this machine, with each workload's name and time."""
+    if entry.differences:
+        return []
+    kind = _kind(entry.baseline)
+    return [((kind, name), name, time_ms) for name, time_ms in _times(entry.baseline).items()]

@@ -1,5 +1,6 @@
 """Read and write baselines, each as one immutable JSON file."""
 
+import contextlib
 import os
 import re
 import secrets
@@ -13,6 +14,7 @@ from forgekernel.errors import UsageError
 from forgekernel.util import config_files
 from forgekernel.util.atomic_write import write_file
 from forgekernel.util.folders import list_folder
+from forgekernel.util.garbage import no_collection
 from forgekernel.workspace import Operator
 
 
@@ -22,7 +24,17 @@ class Stored:
     path: Path
 
 
+def _content(baseline: Baseline) -> bytes:
+    return msgspec.json.format(msgspec.json.encode(baseline), indent=1) + b"\n"
+
+
 def read_record(path: Path) -> Baseline:
+    # A file that is exactly as this version writes it has no repeated key, and looking for one takes most of the time.
+    with contextlib.suppress(UsageError, ValueError, msgspec.DecodeError, RecursionError):
+        content = config_files.read_bytes(path)
+        baseline = msgspec.json.decode(content, type=Baseline)
+        if baseline.schema_version <= SCHEMA_VERSION and content == _content(baseline):
+            return baseline
     try:
         data = config_files.read_json(path)
     except UsageError as error:
@@ -43,6 +55,7 @@ def files_in(folder: Path) -> list[Path]:
     return list_folder(folder, "[!.]*.json")
 
 
+@no_collection()
 def read_all(operator: Operator) -> list[Stored]:
     """The workspace's records and then those that ship with the card, each newest first."""
     folders = [operator.archive_folder, *([operator.card_folder / "baselines"] if operator.card_folder else [])]
@@ -67,6 +80,5 @@ def write(operator: Operator, baseline: Baseline) -> Path:
     path = operator.archive_folder / f"{baseline.role}-{hardware}-{stamp}-{secrets.token_hex(2)}.json"
     job = baseline.runs[-1].job if baseline.runs else None
     remedy = f" Once that is fixed, `forge jobs collect {job}` archives it." if job else ""
-    content = msgspec.json.format(msgspec.json.encode(baseline), indent=1) + b"\n"
-    write_file(path, content, f"The reading was {baseline.ms:.6g} ms.{remedy}")
+    write_file(path, _content(baseline), f"The reading was {baseline.ms:.6g} ms.{remedy}")
     return path

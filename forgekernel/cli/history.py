@@ -1,11 +1,15 @@
 """Define `forge <op> history`, which shows or exports an operator's past results."""
 
-import gc
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
+from forgekernel.cli.shared import read_history
 from forgekernel.errors import UsageError
+
+if TYPE_CHECKING:
+    from forgekernel.history.records import Point
 
 
 @click.command()
@@ -29,18 +33,28 @@ def history(op: str, workloads: tuple[str, ...], csv_file: str | None, as_json: 
     """
     import msgspec
 
+    from forgekernel.history.outline import Outline
     from forgekernel.report import history_csv
     from forgekernel.report.files import write_report
-    from forgekernel.workflows.history.load import load_trends
+    from forgekernel.report.progress import progress_display
 
     if csv_file == "-" and as_json:
         raise UsageError("--csv and --json cannot share standard output. Give --csv a file, or leave one out.")
-    gc.disable()  # the records hold no cycles, and each search for them would walk all of history
-    trends = load_trends(op, workloads=workloads)
-    if csv_file == "-":
-        click.echo(history_csv.export(trends).encode(), nl=False)
-    elif csv_file is not None:
-        write_report(Path(csv_file), history_csv.export(trends), history_csv.MARK)
+    export, outline = history_csv.Export(), Outline()
+
+    def on_point(point: "Point") -> None:
+        if csv_file is not None:
+            export.add(point)
+        if not as_json:
+            outline(point)
+
+    with progress_display() as progress:
+        trends = read_history(op, workloads, on_point, progress)
+        if csv_file not in (None, "-"):
+            progress(f"writing {csv_file}")
+            write_report(Path(str(csv_file)), export.parts(trends), history_csv.MARK)
+    for part in export.parts(trends) if csv_file == "-" else ():
+        click.echo(part.encode(), nl=False)
     if as_json:
         # A year's export is tens of megabytes, and indenting it would double that.
         click.echo(msgspec.json.encode(trends))

@@ -2,7 +2,8 @@
 
 import contextlib
 import functools
-from collections.abc import Callable, Iterator
+import gc
+from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 import click
@@ -14,6 +15,7 @@ from forgekernel.util.limits import DEFAULT_TIMEOUT_S
 
 if TYPE_CHECKING:
     from forgekernel import Options
+    from forgekernel.history.records import Point, Trends
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -104,6 +106,17 @@ def running(backend: str, timeout: float) -> Iterator["Options"]:
 
     with progress_display() as progress:
         yield forgekernel.Options(backend=backend, timeout_s=timeout, progress=progress)
+
+
+def read_history(
+    op: str | None, workloads: Sequence[str], on_point: Callable[["Point"], None], progress: Callable[[str], None]
+) -> "Trends":
+    from forgekernel.workflows.history.load import read_trends
+    from forgekernel.workspace import Workspace
+
+    gc.disable()  # the records hold no cycles, and each search for them would walk all of history
+    progress("reading and analysing history")
+    return read_trends(Workspace.find(), op, workloads, on_point)
 
 
 def print_json(record: object) -> None:

@@ -49,7 +49,7 @@ class SeriesKey(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, g
         return f"{self.op} {self.candidate}{place}, {self.workload}, {self.regime}"
 
 
-class Setting(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
+class Setting(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     """The code, the environment and the machine of a measurement."""
 
     commit: str | None = None

@@ -6,12 +6,11 @@ No two machines write the same file, so history folders can be merged by copying
 import codecs
 import contextlib
 import datetime
-import gc
 import hashlib
 import json
 import re
 import secrets
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -22,6 +21,7 @@ from forgekernel.history.records import SCHEMA_VERSION, Acceptance, Point
 from forgekernel.util import config_files
 from forgekernel.util.atomic_write import write_file
 from forgekernel.util.folders import list_folder
+from forgekernel.util.garbage import no_collection
 
 Record = Point | Acceptance
 
@@ -60,17 +60,34 @@ def files_of(folder: Path, op: str) -> list[Path]:
     return list_folder(folder / op, "[!.]*.jsonl")
 
 
-def read(folder: Path, ops: Iterable[str]) -> Stored:
-    """Read the operators' records, without duplicates."""
-    found: dict[str, Record] = {}
-    with _no_collection():
-        for op in ops:
-            for path in files_of(folder, op):
-                found.update((each.id, each) for each in read_file(path))
-    return Stored(
-        [each for each in found.values() if isinstance(each, Point)],
-        [each for each in found.values() if isinstance(each, Acceptance)],
-    )
+def read(
+    folder: Path, ops: Iterable[str], limit_gb: float, on_point: Callable[[Point], None] = lambda point: None
+) -> Stored:
+    """Read the operators' records, without duplicates. `on_point` gets each point before the next file is read."""
+    files = [path for op in ops for path in files_of(folder, op)]
+    _require_within(limit_gb, folder, files)
+    stored, seen = Stored(), set[str]()
+    with no_collection():
+        for record in (each for path in files for each in read_file(path) if each.id not in seen):
+            seen.add(record.id)
+            if isinstance(record, Point):
+                on_point(record)
+                stored.points.append(record)
+            else:
+                stored.acceptances.append(record)
+    return stored
+
+
+def _require_within(limit_gb: float, folder: Path, files: Sequence[Path]) -> None:
+    size_bytes = 0
+    for path in files:
+        with contextlib.suppress(OSError):  # Reading the file names the cause.
+            size_bytes += path.stat().st_size
+        if size_bytes > limit_gb * 1e9:
+            raise UsageError(
+                f"The history to read from {folder} is over the limit of {limit_gb:g} GB. Move the oldest files "
+                "elsewhere (their names begin with their date), or raise `history_limit_gb` in forge.toml."
+            )
 
 
 def as_utf8(content: bytes) -> bytes:
@@ -141,15 +158,3 @@ def write(folder: Path, records: Sequence[Record]) -> None:
 def file_name(name: str) -> str:
     """A name from a merged file must not lead out of the folder."""
     return re.sub(r"^\.|^$|[/\0]", "_", name)
-
-
-@contextlib.contextmanager
-def _no_collection() -> Iterator[None]:
-    """Pause garbage collection. Records hold no cycles, and looking for cycles takes longer than decoding."""
-    was_on = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_on:
-            gc.enable()

@@ -9,6 +9,7 @@ from forgekernel.report.terminal import console, number, print_notes, print_read
 from forgekernel.results import ArchiveEntry
 
 _KERNELS_SHOWN = 5
+_OTHERS_SHOWN = 20
 
 
 def print_baselines(op: str, shown: list[ArchiveEntry], others: list[ArchiveEntry], *, selected: bool = False) -> None:
@@ -28,7 +29,7 @@ def print_baselines(op: str, shown: list[ArchiveEntry], others: list[ArchiveEntr
         by_hardware.setdefault(entry.baseline.hardware or "unnamed hardware", []).append(entry)
     for hardware, entries in by_hardware.items():
         say(out, f"\nOther records, on {hardware}:", "bold")
-        for entry in entries:
+        for entry in entries[:_OTHERS_SHOWN]:
             baseline = entry.baseline
             basis, time_ms = next(iter(anchors.windows_of(baseline).items()))
             what = ", ".join(baseline.workloads) or baseline.shape or op
@@ -38,6 +39,8 @@ def print_baselines(op: str, shown: list[ArchiveEntry], others: list[ArchiveEntr
                 f"{number(time_ms)} ms ({basis}) over {what}",
             )
             say(out, f"    {'; '.join(entry.differences) or 'superseded, or not asked for'}", "dim")
+        if len(entries) > _OTHERS_SHOWN:
+            say(out, f"  and {len(entries) - _OTHERS_SHOWN:,} more, which --json lists.")
 
 
 def _print_record(out: Console, entry: ArchiveEntry) -> None:

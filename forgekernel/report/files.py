@@ -1,6 +1,7 @@
 """Write a report atomically, and refuse to overwrite a file that is not one of forge's reports."""
 
 import re
+from collections.abc import Iterable
 from pathlib import Path
 
 from forgekernel.errors import UsageError
@@ -24,6 +25,7 @@ def ensure_replaceable(path: Path, mark: str) -> None:
         raise UsageError(f"{path} is not a report of forge, so it was left as it is. Move it, or write elsewhere.")
 
 
-def write_report(path: Path, text: str, mark: str) -> None:
+def write_report(path: Path, text: str | Iterable[str], mark: str) -> None:
     ensure_replaceable(path, mark)
-    write_file(path.resolve(), text.encode(errors="replace"), "Choose another place.")
+    parts = [text] if isinstance(text, str) else text
+    write_file(path.resolve(), (part.encode(errors="replace") for part in parts), "Choose another place.")

@@ -1,7 +1,9 @@
 """Show a long job's progress on standard error."""
 
+import collections
 import contextlib
 import sys
+import threading
 import time
 from collections.abc import Callable, Iterator
 
@@ -22,12 +24,17 @@ def progress_display() -> Iterator[Callable[[str], None]]:
             yield lambda stage: display.update(task, description=stage)
         return
 
-    start = last = time.monotonic()
+    start, stages, ended = time.monotonic(), collections.deque(["starting"], maxlen=1), threading.Event()
 
-    def log(stage: str) -> None:
-        nonlocal last
-        if (now := time.monotonic()) - last >= _LOG_INTERVAL_S:
-            last = now
-            print(f"[{now - start:4.0f} s] {stage}", file=sys.stderr, flush=True)
+    def log() -> None:
+        while not ended.wait(_LOG_INTERVAL_S):
+            with contextlib.suppress(OSError):  # A log that was closed must not cost the result.
+                print(f"[{time.monotonic() - start:4.0f} s] {stages[0]}", file=sys.stderr, flush=True)
 
-    yield log
+    thread = threading.Thread(target=log, daemon=True)
+    thread.start()
+    try:
+        yield stages.append
+    finally:
+        ended.set()
+        thread.join()

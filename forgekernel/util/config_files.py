@@ -1,6 +1,7 @@
 """Read and validate TOML and JSON files in any usual encoding, naming each mistake and suggesting misspelt keys."""
 
 import ast
+import collections
 import difflib
 import json
 import math
@@ -37,7 +38,7 @@ def suggestion(word: str, known: Iterable[str]) -> str:
     return f"Choose from: {', '.join(names)}." if names else "There are none to choose from."
 
 
-def _text(path: Path) -> str:
+def read_bytes(path: Path) -> bytes:
     try:
         with path.open("rb") as file:
             data = file.read(_MAX_BYTES + 1)
@@ -45,7 +46,11 @@ def _text(path: Path) -> str:
         raise UsageError(f"Cannot read {path}: {error.strerror}.") from None
     if len(data) > _MAX_BYTES:
         raise UsageError(f"{path} is over the limit of {_MAX_BYTES >> 20} MB. Is it the right file?")
-    return open_text(data).read()
+    return data
+
+
+def _text(path: Path) -> str:
+    return open_text(read_bytes(path)).read()
 
 
 def read_toml(path: Path) -> dict[str, Any]:
@@ -59,12 +64,11 @@ def read_json(path: Path) -> dict[str, Any]:
     """One object, as JSON or as Python prints a dict."""
 
     def once_each(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-        seen: dict[str, Any] = {}
-        for key, value in pairs:
-            if key in seen:
-                raise UsageError(f"{path} gives {key!r} twice. Keep one.")
-            seen[key] = value
-        return seen
+        found = dict(pairs)
+        if len(found) < len(pairs):
+            [(key, _)] = collections.Counter(key for key, _ in pairs).most_common(1)
+            raise UsageError(f"{path} gives {key!r} twice. Keep one.")
+        return found
 
     def literal(node: ast.expr) -> Any:
         if isinstance(node, ast.Dict):

@@ -2,7 +2,7 @@
 
 import contextlib
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 
@@ -21,10 +21,10 @@ def replacing(path: Path, partial: Path | None = None) -> Iterator[Path]:
             partial.unlink()
 
 
-def write(path: Path, content: bytes, *, durable: bool = False) -> None:
+def write(path: Path, content: bytes | Iterable[bytes], *, durable: bool = False) -> None:
     """A `durable` file is on the disk before it gets its name, so that it also survives a power cut."""
     with replacing(path) as partial, partial.open("xb") as file:
-        file.write(content)
+        file.writelines([content] if isinstance(content, bytes) else content)
         if durable:
             file.flush()
             os.fsync(file.fileno())

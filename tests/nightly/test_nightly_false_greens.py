@@ -283,7 +283,7 @@ def test_the_first_format_of_a_nights_record_opens_whole_and_a_damaged_one_is_na
     trends = load_trends(workspace=tmp_path)
     stored = json.loads(file.read_text())
     assert msgspec.to_builtins(trends.nights) == [stored]
-    assert [each.lost_target for each in store.read(tmp_path / "history", ["swiglu"]).acceptances] == ["liger"]
+    assert [each.lost_target for each in store.read(tmp_path / "history", ["swiglu"], 1).acceptances] == ["liger"]
     for change, message in [({"created": "today"}, "not the record of a night"), ({"schema_version": 2}, "Upgrade")]:
         file.write_text(json.dumps(stored | change))
         with pytest.raises(UsageError, match=message):

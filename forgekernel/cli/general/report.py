@@ -1,12 +1,11 @@
 """Define `forge report`, which writes the HTML report from history."""
 
-import gc
 import os
 from pathlib import Path
 
 import click
 
-from forgekernel.cli.shared import json_option, print_json
+from forgekernel.cli.shared import json_option, print_json, read_history
 
 
 @click.command("report")
@@ -19,14 +18,16 @@ def command(out: str, op: str | None, workloads: tuple[str, ...], as_json: bool)
 
     It exits 0 whatever the page shows.
     """
+    from forgekernel.history.outline import Outline
     from forgekernel.report import history, page
     from forgekernel.report.files import write_report
-    from forgekernel.workflows.history.load import load_trends
+    from forgekernel.report.progress import progress_display
 
-    gc.disable()  # the records hold no cycles, and each search for them would walk all of history
-    trends = load_trends(op, workloads=workloads)
     path = Path(out, "report.html") if out.endswith("/") or os.path.isdir(out) else Path(out)  # noqa: PTH112 (Path.is_dir can raise)
-    write_report(path, page.render(None, trends), page.MARK)
+    with progress_display() as progress:
+        trends = read_history(op, workloads, Outline(), progress)
+        progress(f"drawing {len(trends.series):,} series")
+        write_report(path, page.render(None, trends), page.MARK)
     if as_json:
         facts = {"path": str(path.resolve()), "series": len(trends.series), "simulated": trends.simulated}
         print_json({"schema_version": 1, **facts, "findings": trends.findings, "notes": trends.notes})

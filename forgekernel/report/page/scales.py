@@ -5,6 +5,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from forgekernel.history.track import Values
+
 _ROUND_STEPS = (1, 2, 5, 10)
 
 
@@ -29,6 +31,9 @@ class Linear:
 
     def place(self, value: float) -> float:
         return round(100 * (value - self.low) / (self.high - self.low), 2)
+
+    def places(self, values: Values) -> Values:
+        return (100 * (values - self.low) / (self.high - self.low)).round(2)
 
     def ticks(self, most: int) -> list[Tick]:
         rough = (self.high - self.low) / most

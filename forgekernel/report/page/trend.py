@@ -1,19 +1,19 @@
 """Lay out the chart of one series over its runs."""
 
-import itertools
+import functools
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 from forgekernel.history.records import Finding, Point, Series, Trends
 from forgekernel.report.page import paths
-from forgekernel.report.page.paths import Sample
+from forgekernel.report.page.paths import Dot, Samples
 from forgekernel.report.page.scales import Linear, Tick
 from forgekernel.report.wording import Measure, is_cpu, is_red, measure_of, moment
 
 # Up to this many runs, each point is drawn with its interval.
 _FEW_RUNS = 24
-# A longer series is drawn as the least and the greatest value of each column, which keeps every spike.
-_COLUMNS = 200
 # Up to this many runs, a date has room under its point.
 _CENTRED_RUNS = 4
 _LABEL_WIDTH = 45
@@ -37,7 +37,7 @@ class Chart(NamedTuple):
     ticks: list[Tick]
     curve: str
     band: str
-    dots: list[Sample]
+    dots: list[Dot]
     marks: list[Mark]
     red: str
     # The runs with no figure, and why the last of them has none.
@@ -58,36 +58,40 @@ def chart_of(series: Series, measure: Measure | None = None, finding: Finding | 
     points = series.points
     measure = measure or measure_of(series)
     runs = list(dict.fromkeys(each.run for each in points))
-    across = {run: round(100 * (index + 0.5) / len(runs), 2) for index, run in enumerate(runs)}
-    edges = {run: round(100 * index / len(runs), 2) for index, run in enumerate(runs)}
-    known = [(each, value) for each in points if (value := getattr(each, measure))]
-    spans = [
-        (each.speedup_low or value, each.speedup_high or value) if measure == "speedup" else (value, value)
-        for each, value in known
-    ]
-    axis = Linear.around(itertools.chain.from_iterable(spans or [(1, 1)]), least_span=0.05)
-    samples = [
-        Sample(across[each.run], axis.place(value), axis.place(low), axis.place(high), each)
-        for (each, value), (low, high) in zip(known, spans, strict=True)
-    ]
-    samples.sort(key=lambda each: each.x)
+    across, edges = _places(len(runs))
+    order = {run: index for index, run in enumerate(runs)}
+    known = sorted((each for each in points if getattr(each, measure)), key=lambda each: order[each.run])
+    values = lows = highs = np.array([getattr(each, measure) for each in known])
+    if measure == "speedup":
+        lows = np.array([each.speedup_low or each.speedup for each in known])
+        highs = np.array([each.speedup_high or each.speedup for each in known])
+    axis = Linear.around([float(lows.min()), float(highs.max())] if known else [1], least_span=0.05)
+    x = np.array([across[order[each.run]] for each in known])
+    samples = Samples(known, x, *map(axis.places, (values, lows, highs)))
     is_few = len(runs) <= _FEW_RUNS
-    columns = [list(group) for _, group in itertools.groupby(samples, lambda each: int(each.x * _COLUMNS / 100))]
-    timed = {each.run for each, _ in known}
+    timed = {each.run for each in known}
+    starts = dict(zip(runs, edges, strict=True))
     return Chart(
         series,
         _title(series, measure),
         len(runs),
         _dates(points[0].created, points[-1].created, len(runs)),
-        axis.ticks(4) if samples else [],
-        paths.curve(columns, is_few),
-        "" if is_few or measure != "speedup" else paths.band(columns),
-        paths.apart(columns, 100 / len(runs)) if is_few else [],
-        _onset(finding, points, edges) if finding else _marks(series, edges),
-        paths.stretches(sorted({across[each.run] for each in points if is_red(each)}), 100 / len(runs)),
-        sorted({round(x, 0 if len(runs) > 50 else 2) for run, x in across.items() if run not in timed}),
+        axis.ticks(4) if known else [],
+        samples.means() if is_few else samples.extremes(),
+        "" if is_few or measure != "speedup" else samples.band(),
+        samples.dots(100 / len(runs)) if is_few else [],
+        _onset(finding, points, starts) if finding else _marks(series, starts),
+        paths.stretches(sorted({across[order[each.run]] for each in points if is_red(each)}), 100 / len(runs)),
+        sorted({round(x, 0 if len(runs) > 50 else 2) for run, x in zip(runs, across, strict=True) if run not in timed}),
         next((each.reason for each in reversed(points) if each.run not in timed and each.reason), _UNTIMED),
     )
+
+
+@functools.cache
+def _places(runs: int) -> tuple[list[float], list[float]]:
+    """The middle and the left edge of each run."""
+    middles, edges = ([round(100 * (index + offset) / runs, 2) for index in range(runs)] for offset in (0.5, 0))
+    return middles, edges
 
 
 def _title(series: Series, measure: Measure) -> str:

@@ -232,11 +232,17 @@ class Context(Host):
             cache_file=str(cache) if cache else None,
         )
 
+    def with_estimate(self, label: str, kind: str, workloads: Sequence[Workload] = ()) -> str:
+        """Add to a line of progress how long such a job has taken before, if one has run."""
+        found = durations.estimate(durations.read(self.workspace), self._work(kind, [each.name for each in workloads]))
+        return f"{label} (about {math.ceil(found.likely_s)} s)" if found else label
+
     def _run_job(self, job: Job, label: str) -> Outcome:
         self.progress(label)
         return self.backend.run(job, lambda stage: self.progress(f"{label}: {stage}"))
 
     def run_request(self, request: CardRequest[object], label: str) -> Outcome:
+        label = self.with_estimate(label, request.task, request.workloads)
         outcome = self._run_job(WorkerJob(request, self.options.timeout_s), label)
         self.note_duration(request, outcome)
         return outcome
@@ -247,9 +253,10 @@ class Context(Host):
             self._record_duration(kind or request.task, [each.name for each in request.workloads], outcome.seconds)
 
     def _record_duration(self, kind: str, workloads: list[str], seconds: float) -> None:
-        durations.record(
-            self.workspace, durations.Work(self.operator.name, self.backend.name, kind, workloads), seconds
-        )
+        durations.record(self.workspace, self._work(kind, workloads), seconds)
+
+    def _work(self, kind: str, workloads: list[str]) -> durations.Work:
+        return durations.Work(self.operator.name, self.backend.name, kind, workloads)
 
     def result_of(self, request: Request[T], outcome: Outcome) -> T:
         if isinstance(outcome.result, Failure) and outcome.result.of_card:
@@ -265,6 +272,8 @@ class Context(Host):
     def run_shell(self, command: str | Mapping[str, str], label: str) -> Outcome:
         """Only a failure of the command itself is returned. One of the backend is raised."""
         self.environment()  # so that the job goes to a machine like the one that the records name
+        if isinstance(command, str):
+            label = self.with_estimate(label, durations.script_kind(command))
         outcome = self._run_job(ShellJob(command, self.options.timeout_s), label)
         if outcome.kind not in (None, "failed", "timeout", "too_much_output"):
             raise failures.error_of(outcome, self.backend.name)

@@ -1,5 +1,6 @@
 """Find the archived baselines that apply to this machine."""
 
+import functools
 from collections.abc import Sequence
 
 from msgspec.structs import replace
@@ -20,14 +21,14 @@ def entries(context: Context, workloads: Sequence[Workload] | None = None) -> li
     if context.operator.card_folder:
         relevant = context.card.workloads.values() if workloads is None else workloads
         definitions = {workload.name: context.card.definition(workload) for workload in relevant}
+    environment, available = functools.cache(context.environment), functools.cache(context.available_references)
     found = []
     for stored in store.read_all(context.operator):
         baseline = stored.baseline
-        here = context.environment(baseline.environment.device if baseline.source == "card" else None)
+        here = environment(baseline.environment.device if baseline.source == "card" else None)
         differences = matching.differences(baseline, here, definitions)
         if baseline.source == "card" and context.operator.card_folder and baseline.hardware == here.hardware:
-            available = context.available_references(here.device)
-            differences += matching.newly_available(baseline, available, context.card.file.trusted)
+            differences += matching.newly_available(baseline, available(here.device), context.card.file.trusted)
         found.append(ArchiveEntry(baseline, str(stored.path), differences))
     return sorted(precedence.in_order(found), key=lambda entry: entry.baseline.role != "architecture")
 
@@ -75,7 +76,8 @@ def list_baselines(op: str, *, workloads: Sequence[str] = (), options: Options |
     else:
         found = entries(context)
     notes = context.machine_notes() + _known_faults(context) if found else []
-    return [_with_notes(each, precedence.slower_notes(each, found) + notes) for each in found]
+    rivals = precedence.Rivals(found)
+    return [_with_notes(each, rivals.slower_notes(each) + notes) for each in found]
 
 
 def workload_names(op: str, patterns: Sequence[str]) -> list[str]:
@@ -93,7 +95,7 @@ def notes_on_new_record(context: Context, baseline: Baseline) -> list[str]:
     except UsageError as error:
         return [f"It could not be compared with the rest of the archive. {error}"]
     own = (each for each in found if each.baseline.created == baseline.created)
-    return [note for entry in own for note in precedence.slower_notes(entry, found)]
+    return [note for entry in own for note in precedence.Rivals(found).slower_notes(entry)]
 
 
 def _known_faults(context: Context) -> list[str]:

@@ -45,6 +45,8 @@ def run_plans(plans: Sequence[GatePlan], label: str, finished: Callable[[int, Ca
     """
     context = plans[0].context
     requests = [request_for(plan) for plan in plans]
+    if len(plans) == 1:
+        label = context.with_estimate(label, _kind_of(plans[0]), plans[0].workloads)
     context.progress(label)
     context.backend.run_all(
         [WorkerJob(request, context.options.timeout_s) for request in requests],

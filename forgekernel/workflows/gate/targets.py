@@ -69,7 +69,7 @@ def find_baselines(
     if not {each.path for each in targets.values()} <= {each.path for each in found}:
         found = lookup.entries(context, workloads)
     for name, entry in targets.items():
-        notes += precedence.slower_notes(entry, found, [name])
+        notes += precedence.Rivals(found).slower_notes(entry, [name])
     baselines = {workload.name: targets[workload.name].baseline for workload in workloads}
     return baselines, notes + _coverage_notes(context, baselines, found)
 

@@ -10,6 +10,7 @@ import msgspec
 from forgekernel.cards import find_implementation
 from forgekernel.errors import UsageError
 from forgekernel.history import nights, store
+from forgekernel.history.outline import Outline
 from forgekernel.history.records import Acceptance, SeriesKey
 from forgekernel.util import config_files
 from forgekernel.workflows.common.recording import label_of
@@ -34,12 +35,12 @@ def accept_slowdown(
 
     If `candidate` is the name of a reference that the nightly has lost as a target, accept that loss.
     """
-    from forgekernel.workflows.history.load import load_trends
+    from forgekernel.workflows.history.load import read_trends
 
     if not reason.strip():
         raise UsageError("The reason is empty. Say why the slowdown is intended: history keeps it.")
     home = Workspace.find(workspace)
-    trends, lost = load_trends(op, workspace=home.root), _lost_targets(home, op)
+    trends, lost = read_trends(home, op, (), Outline()), _lost_targets(home, op)
     known = {each.key.workload for each in trends.series} | {key.workload for key in lost}
     for workload in config_files.listed(workloads) if known else ():
         if workload not in known:
@@ -72,7 +73,7 @@ def accept_slowdown(
 def _lost_targets(home: Workspace, op: str) -> dict[SeriesKey, str]:
     """The night of each loss that is not yet accepted. Its key names the reference, and belongs to no series."""
     folder, found = home.history_folder(), {}
-    acceptances = store.read(folder, [op]).acceptances
+    acceptances = store.read(folder, [op], home.config().history_limit_gb, Outline()).acceptances
     for night in nights.latest(nights.of_operators(nights.read(folder), [op])):
         for lost in (each for gate in night.gates for each in gate.lost_targets if not each.is_accepted(acceptances)):
             key = SeriesKey(
@@ -106,7 +107,8 @@ def _chosen(op: str, candidate: Path | str | None, names: Sequence[str], home: W
 
 def merge_history(other: Path | str, *, ops: Sequence[str] = (), workspace: Path | str | None = None) -> Merged:
     """`other` is a history folder, or a workspace that has one. All of it is read before anything is written."""
-    source, folder = Path(other), Workspace.find(workspace).history_folder()
+    home = Workspace.find(workspace)
+    source, folder = Path(other), home.history_folder()
     if source.is_dir() and not (store.operators_in(source) or nights.read(source)):
         source = Workspace(source).history_folder()
     their_nights = nights.read(source)
@@ -116,7 +118,8 @@ def merge_history(other: Path | str, *, ops: Sequence[str] = (), workspace: Path
     for op in ops:
         if op not in found:
             raise UsageError(f"{source} has no history of {op!r}. {config_files.suggestion(op, found)}")
-    theirs, ours = (store.read(each, ops or found) for each in (source, folder))
+    limit_gb = home.config().history_limit_gb
+    theirs, ours = (store.read(each, ops or found, limit_gb) for each in (source, folder))
     known = {each.id for each in ours.records}
     new = [each for each in theirs.records if each.id not in known]
     # A night is copied whole, with the gates of any other operator.

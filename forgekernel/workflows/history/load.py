@@ -1,7 +1,7 @@
 """Read the workspace's history. Nothing here starts a job."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from forgekernel.errors import UsageError
 from forgekernel.history import nights, store
 from forgekernel.history.analysis import analyse
-from forgekernel.history.records import Trends
+from forgekernel.history.records import Point, Trends
 from forgekernel.util import config_files
 from forgekernel.workspace import Workspace
 
@@ -20,8 +20,12 @@ if TYPE_CHECKING:
 
 def load_trends(op: str | None = None, *, workloads: Sequence[str] = (), workspace: Path | str | None = None) -> Trends:
     """Return the series of one operator or of all, with their changes and current findings."""
-    home = Workspace.find(workspace)
-    stored = load(home, op, workloads)
+    return read_trends(Workspace.find(workspace), op, workloads, lambda point: None)
+
+
+def read_trends(home: Workspace, op: str | None, workloads: Sequence[str], on_point: Callable[[Point], None]) -> Trends:
+    """`on_point` gets each point as it is read, and may shrink it as `Outline` does."""
+    stored = load(home, op, workloads, on_point)
     records = nights.of_operators(nights.read(home.history_folder()), [op] if op else [])
     return _without_retired(replace(analyse(stored.points, stored.acceptances), nights=records), home)
 
@@ -52,13 +56,17 @@ def load_history(
     return frame_of(load_trends(op, workloads=workloads, workspace=workspace).series)
 
 
-def load(workspace: Workspace, op: str | None, workloads: Sequence[str] = ()) -> store.Stored:
+def load(
+    workspace: Workspace, op: str | None, workloads: Sequence[str], on_point: Callable[[Point], None]
+) -> store.Stored:
     """An operator that is gone from the workspace keeps its history."""
     folder = workspace.history_folder()
     ops = store.folders_in(folder)
     if op is not None and not (op in ops and store.files_of(folder, op)):
         workspace.operator(op)
-    stored = store.read(folder, [each for each in ops if op in (None, each)])
+    stored = store.read(
+        folder, [each for each in ops if op in (None, each)], workspace.config().history_limit_gb, on_point
+    )
     if workloads and stored.points:
         known = sorted({each.key.workload for each in stored.points})
         for name in config_files.listed(workloads):

@@ -7,6 +7,7 @@ from forgekernel.errors import ForgeError
 from forgekernel.history import nights, store
 from forgekernel.history.analysis import analyse, series_of
 from forgekernel.history.machines import machine_name
+from forgekernel.history.outline import Outline
 from forgekernel.history.records import (
     Acceptance,
     Finding,
@@ -30,6 +31,7 @@ def settled_points(gates: Sequence[GateRun]) -> list[Point]:
 class Past:
     def __init__(self, workspace: Workspace, night: str) -> None:
         self._folder, self._night = workspace.history_folder(), night
+        self._limit_gb = workspace.config().history_limit_gb
         self._series: dict[str, dict[SeriesKey, Series]] = {}
         self._acceptances: dict[str, list[Acceptance]] = {}
         self.notes: list[str] = []
@@ -37,7 +39,7 @@ class Past:
     def of(self, op: str) -> dict[SeriesKey, Series]:
         """Return an operator's series, without this night's own points."""
         if op not in self._series:
-            stored = store.read(self._folder, [op])
+            stored = store.read(self._folder, [op], self._limit_gb, Outline())
             earlier = (each for each in stored.points if each.run != self._night)
             self._series[op] = {each.key: each for each in series_of(earlier, stored.acceptances)}
             self._acceptances[op] = stored.acceptances
