@@ -56,6 +56,14 @@ class BackendConfig(msgspec.Struct, frozen=True):
     sbatch_options: list[str] = []
 
 
+# The keys that belong to each kind of gate.
+_KEYS_OF_GATES = {
+    "candidate": ("workloads", "regimes", "waive"),
+    "cmd": ("select", "unit", "shape"),
+    "step": ("use", "swap", "seconds"),
+}
+
+
 class NightlyGate(msgspec.Struct, frozen=True):
     op: str
     # FILE or FILE:FUNCTION, from the workspace's root.
@@ -65,6 +73,11 @@ class NightlyGate(msgspec.Struct, frozen=True):
     select: str | None = None
     unit: Literal["s", "ms", "us", "ns"] | None = None
     shape: str | None = None
+    # Or a training command, with the flags of `forge step`.
+    step: str = ""
+    use: dict[str, str] = {}
+    swap: dict[str, str] = {}
+    seconds: Annotated[float, msgspec.Meta(gt=0)] | None = None
     # The card's by default. 0 sets no threshold.
     min_speedup: Annotated[float, msgspec.Meta(ge=0)] | None = None
     workloads: list[str] = []
@@ -75,16 +88,18 @@ class NightlyGate(msgspec.Struct, frozen=True):
     waive: list[str] = []
 
     def __post_init__(self) -> None:
-        if bool(self.candidate) == bool(self.cmd.strip()):
-            raise ValueError("A gate needs a `candidate` or a `cmd`, and not both")
-        others = ("workloads", "regimes", "waive") if self.cmd else ("select", "unit", "shape")
-        if given := [name for name in others if getattr(self, name)]:
-            raise ValueError(f"`{given[0]}` is only for a gate with a `{'candidate' if self.cmd else 'cmd'}`")
+        if sum(bool(getattr(self, kind).strip()) for kind in _KEYS_OF_GATES) != 1:
+            raise ValueError("A gate needs a `candidate`, a `cmd` or a `step`, and only one of them")
+        for kind, keys in _KEYS_OF_GATES.items():
+            if not getattr(self, kind).strip() and (given := [name for name in keys if getattr(self, name)]):
+                raise ValueError(f"`{given[0]}` is only for a gate with a `{kind}`")
 
     @property
     def name(self) -> str:
         """In reports and in history."""
-        return self.candidate or (f"{self.cmd} ({self.select})" if self.select else self.cmd)
+        replaced = ", ".join(f"{name}={each}" for name, each in sorted((self.swap | self.use).items()))
+        command, detail = (self.step, replaced) if self.step.strip() else (self.cmd, self.select)
+        return self.candidate or (f"{command} ({detail})" if detail else command)
 
 
 class NightlyConfig(msgspec.Struct, frozen=True):

@@ -77,8 +77,8 @@ def test_the_nightly_gates_a_script_and_confirms_a_failure(archived):
 @pytest.mark.parametrize(
     ("keys", "words"),
     [
-        ("", "needs a `candidate` or a `cmd`"),
-        ('cmd = "a"\ncandidate = "b.py"', "and not both"),
+        ("", "needs a `candidate`, a `cmd` or a `step`"),
+        ('cmd = "a"\ncandidate = "b.py"', "and only one of them"),
         ('cmd = "a"\nworkloads = ["b"]', "`workloads` is only for"),
         ('candidate = "b.py"\nselect = "a"', "`select` is only for"),
     ],

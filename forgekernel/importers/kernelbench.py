@@ -54,9 +54,10 @@ def import_problem(file: Path, draft: Draft) -> None:
     small = sizes.with_few_groups(tracer, sizes.shrunk(tracer, fitting, lambda each: each.work, _SMALL_WORK))
     on_gpu, on_cpu = ({name: each for name, each in some.items() if each != full[name]} for some in (fitting, small))
     draft.keys["defaults"] = full | {"signed": True}
+    dtype = getattr(problem, "forge_dtype", "float32")
     draft.keys["workloads"] = {
-        "reduced" if on_gpu else "full": {"dtype": "float32", "params": on_gpu},
-        SMALL: {"device": "cpu", "dtype": "float32", "params": on_cpu},
+        "reduced" if on_gpu else "full": {"dtype": dtype, "params": on_gpu},
+        SMALL: {"device": "cpu", "dtype": dtype, "params": on_cpu},
     }
     draft.keys["ranges"] = sizes.ranges_of(tracer, small)
     if on_gpu:

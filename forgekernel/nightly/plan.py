@@ -1,5 +1,6 @@
 """What a night is to run: forge.toml's list, or without one every card's references."""
 
+import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,10 +14,21 @@ from forgekernel.errors import UsageError
 from forgekernel.history.store import identity
 from forgekernel.nightly.records import GateRun
 from forgekernel.nightly.sources import digest_of_sources
+from forgekernel.training.replacements import Replacements
 from forgekernel.util import config_files
 from forgekernel.util.folders import list_folder
 from forgekernel.worker.protocol.cards import Side
 from forgekernel.workspace import NightlyGate, Workspace
+
+# A step is timed for a fixed length, because stopping once its threshold is settled would leave history too coarse.
+_STEP_S = 60.0
+
+
+@dataclass(frozen=True)
+class TrainingStep:
+    command: list[str]
+    replacements: Replacements
+    seconds: float
 
 
 @dataclass(frozen=True)
@@ -40,6 +52,12 @@ class Entry:
     shape: str | None = None
     # In place of the baseline's targets, the kernel at another commit.
     target: Side | None = None
+    # In place of an implementation.
+    step: TrainingStep | None = None
+
+    @property
+    def is_command(self) -> bool:
+        return bool(self.script or self.step)
 
 
 def entries_of(workspace: Workspace, backend: str, ops: Sequence[str]) -> list[Entry]:
@@ -75,6 +93,8 @@ def _listed(workspace: Workspace, gate: NightlyGate, backend: str, backends: Seq
     try:
         _require_backend(run.backend, backends)
         operator = workspace.operator(gate.op)
+        if gate.step.strip():
+            return _of_a_step(workspace, gate, run)
         if gate.cmd:
             mistaken = False
             return _of_a_script(gate, run, Card(operator).file.gate if operator.card_folder else GateTable())
@@ -109,6 +129,21 @@ def _of_a_script(gate: NightlyGate, run: GateRun, policy: GateTable) -> Entry:
         digest=identity(gate),
         script=Script(gate.cmd, gate.select, gate.unit),
         shape=gate.shape,
+    )
+
+
+def _of_a_step(workspace: Workspace, gate: NightlyGate, run: GateRun) -> Entry:
+    try:
+        command = shlex.split(gate.step)
+    except ValueError as error:
+        raise UsageError(f"`step` cannot be split into words as a shell would: {error}.") from None
+    replacements = Replacements.find(workspace, gate.swap, gate.use, workspace.root)
+    return Entry(
+        replace(run, min_speedup=_threshold(gate, GateTable()), workloads=["step"], regimes=["burst"]),
+        pinned=gate.backend is not None,
+        digest=identity(gate),
+        files=replacements.files,
+        step=TrainingStep(command, replacements, gate.seconds or _STEP_S),
     )
 
 

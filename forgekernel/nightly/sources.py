@@ -27,10 +27,21 @@ def digest_of_sources(workspace: Workspace, files: Iterable[Path]) -> str:
     files = list(files)
     beside = [each for folder in {file.parent for file in files} for each in folder.glob("[!.]*")]
     found = {*_of_the_workspace(workspace), *filter(_is_source, beside), *_imported(files, import_path_of(workspace))}
+    return _digest(found, workspace)
+
+
+def digest_of_imports(workspace: Workspace, files: Iterable[Path]) -> str:
+    """Cover `files` and what they import. It is the same in every copy of the workspace."""
+    files = list(files)
+    return _digest({*files, *_imported(files, import_path_of(workspace))}, workspace)
+
+
+def _digest(files: Iterable[Path], workspace: Workspace) -> str:
     digest = hashlib.sha256()
-    for path in sorted(found):
+    for path in sorted(files):
+        name = path.relative_to(workspace.root) if path.is_relative_to(workspace.root) else path
         with contextlib.suppress(OSError):
-            digest.update(os.fsencode(path) + b"\0" + _state(path))
+            digest.update(os.fsencode(name) + b"\0" + _state(path))
     return digest.hexdigest()
 
 

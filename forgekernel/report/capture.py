@@ -1,5 +1,6 @@
 """Show a captured training step in the terminal, and write its page and its JSON file."""
 
+import os
 import re
 import shlex
 from collections.abc import Mapping
@@ -11,7 +12,7 @@ from forgekernel.report import page
 from forgekernel.report.files import ensure_replaceable, write_report
 from forgekernel.report.terminal import console, number, print_notes, print_table, say
 from forgekernel.training.records import Capture, CapturedSite
-from forgekernel.worker.protocol.training import TensorFacts
+from forgekernel.worker.protocol.training import PROBLEM_MARK, TensorFacts
 
 _MARKS = {"capture.html": re.escape(page.MARK), "capture.json": r'\{\s*"schema_version": \d+,\s*"command"'}
 # The terminal leaves out the sites below this share that match no card.
@@ -50,7 +51,14 @@ def write_files(captured: Capture, folder: Path) -> Path:
         _MARKS.items(), (html, msgspec.json.format(msgspec.json.encode(captured)).decode()), strict=True
     ):
         write_report(folder / name, text, mark)
+    for site in captured.sites:
+        if site.problem:
+            write_report(_problem_file(site, folder), site.problem, re.escape(PROBLEM_MARK))
     return folder / "capture.html"
+
+
+def _problem_file(site: CapturedSite, folder: Path) -> Path:
+    return folder / "sites" / (re.sub(r"[^\w.]", "_", site.name) + ".py")
 
 
 def print_capture(captured: Capture, html: Path) -> None:
@@ -87,6 +95,9 @@ def print_capture(captured: Capture, html: Path) -> None:
         say(out, line, "dim")
     untried = ((site.op, each) for site in shown for each in site.libraries if each.reason)
     print_notes(out, [*dict.fromkeys(f"{op} {each.name}: {each.reason}" for op, each in untried), *captured.notes])
+    print_notes(
+        out, (f"No card can be made of {each.name}. {each.no_problem}" for each in captured.sites if each.no_problem)
+    )
     if captured.overlays:
         say(out, f"New workloads are in {', '.join(captured.overlays)}.")
     say(out, f"The page is {html}.")
@@ -96,3 +107,6 @@ def print_capture(captured: Capture, html: Path) -> None:
     if largest := next((each for each in shown if each.op), None):
         watch = f"forge {largest.op} watch FILE --workload {largest.workloads[0].name}"
         say(out, f"To write a kernel for the largest match: {watch}")
+    if unmatched := next((each for each in captured.sites if each.problem), None):
+        file = shlex.quote(os.path.relpath(_problem_file(unmatched, html.parent)))
+        say(out, f"To make a card of the largest site that has none: forge new NAME --from {file}")

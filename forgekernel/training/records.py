@@ -41,6 +41,9 @@ class CapturedSite(msgspec.Struct, frozen=True, kw_only=True):
     libraries: list[LibrarySaving]
     # The time of all its calls at the GPU's peak rates.
     roofline_ms: float | None
+    # For a large site that matches no card: the text of a file for `forge new --from`, or why there is none.
+    problem: str | None = None
+    no_problem: str | None = None
 
     @property
     def best(self) -> LibrarySaving | None:

@@ -77,7 +77,8 @@ def _import_problem(source: Path, draft: Path) -> None:
     if not file.is_file() or file.suffix.lower() not in (".py", ".json"):
         cause = f"{file} is no Python or JSON file" if file.exists() else f"There is no file {file}"
         raise UsageError(
-            f"{cause}. Give --from a KernelBench problem, or a definition of SOL-ExecBench or FlashInfer-Bench."
+            f"{cause}. Give --from a file in the folder `sites` of a capture, a KernelBench problem, or a "
+            "definition of SOL-ExecBench or FlashInfer-Bench."
         )
     command = [sys.executable, "-B", "-P", "-m", "forgekernel.importers", str(file.resolve()), str(draft)]
     done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace")

@@ -3,6 +3,7 @@
 import importlib.util
 
 import pytest
+from support import forge
 
 LIBRARIES = ("transformers", "accelerate")
 pytestmark = [
@@ -41,3 +42,7 @@ def test_every_card_of_the_model_is_matched_and_its_plain_reference_passes(proje
     uses = [word for op in ops for word in ("--use", f"{op}={'sdpa' if op == 'attention' else 'torch'}")]
     assert len(project.run("step", *uses, "--min-speedup", 0.01, "--json", expect=0).json["checked"]) == len(ops)
     assert not list(project.folder.glob("out/checkpoint*"))
+    block = next(each for each in captured["sites"] if each["name"].endswith("MLP.forward"))
+    assert block["problem"], block["no_problem"]
+    forge(project.folder, "new", "mlp", "--from", f".forge/capture/sites/{block['name']}.py", expect=0)
+    forge(project.folder, "mlp", "check", "operators/mlp/candidates/example.py", expect=0)

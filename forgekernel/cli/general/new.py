@@ -11,7 +11,7 @@ from forgekernel.cli.shared import json_option, print_json
     "--from",
     "source",
     metavar="PATH",
-    help="A KernelBench problem, or a definition of SOL-ExecBench or FlashInfer-Bench. Its code is run.",
+    help="A captured site, a KernelBench problem, or a SOL-ExecBench or FlashInfer-Bench definition. It is run.",
 )
 @json_option
 def command(op: str, source: str | None, as_json: bool) -> int:

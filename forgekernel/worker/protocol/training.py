@@ -14,6 +14,8 @@ FOLDER_VARIABLE = "FORGE_TRAINING_JOB"
 REPORT = "training.json"
 # The parts of a step that are no site.
 OPTIMIZER, COMMUNICATION, OTHER, IDLE = "optimizer", "communication", "other", "idle"
+# How the file of a site's problem begins.
+PROBLEM_MARK = '"""The captured site'
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -82,6 +84,9 @@ class Part:
     calls: int = 0
     inputs: dict[str, TensorFacts] = field(default_factory=dict)
     upstream: dict[str, TensorFacts] = field(default_factory=dict)
+    # For a large site that matches no card: the text of its problem, or why there is none.
+    problem: str | None = None
+    no_problem: str | None = None
     # The rest is set if a card matches.
     op: str | None = None
     workload: Workload | None = None

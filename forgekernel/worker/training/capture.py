@@ -11,7 +11,7 @@ from ..protocol.cards import Implementation
 from ..protocol.findings import it_raised
 from ..protocol.training import IDLE, Captured, CaptureRequest, LibraryTrial, Part
 from ..runtime.costs import CostModel
-from . import attribution, checking, loading, matching, samples, timing
+from . import CannotStudy, attribution, checking, loading, matching, problems, samples, timing
 from .attribution import Event, Owner
 from .calls import Call
 from .matching import Match
@@ -20,6 +20,8 @@ from .sites import Site, discover, intercepted
 from .tape import Step
 
 _TIMED_STEPS = 5
+# Tracing takes seconds, so only this many sites get a problem, beside those that the user has named.
+_PROBLEMS = 5
 
 
 def _profile(step: Step, sites: Sequence[Site], keys: Sequence[Key]) -> tuple[dict[Owner, float], dict[int, int]]:
@@ -75,6 +77,26 @@ def _with_match(part: Part, sample: Sample, match: Match) -> Part:
     return replace(part, inputs=inputs, op=match.card.op, workload=workload, libraries=trials, **cost._asdict())
 
 
+def _with_problem(part: Part, sample: Sample) -> Part:
+    if sample.call is None:
+        return replace(part, no_problem="It has too many tensors, or sharded ones. Choose a site inside it.")
+    try:
+        return replace(part, problem=problems.problem_of(sample.site, sample.call))
+    except Exception as error:
+        reason = str(error) if isinstance(error, CannotStudy) else f"It cannot be traced. {it_raised(error)}"
+        return replace(part, no_problem=reason.partition("\n")[0])
+
+
+def _worth_a_problem(parts: dict[int | str, Part], taken: Sequence[Sample], named: Sequence[Site]) -> list[int]:
+    """The largest call of each of the largest sites that match no card. PyTorch's own come only if they are named."""
+    largest: dict[Site, int] = {}
+    for which, part in sorted(parts.items(), key=lambda each: -each[1].forward_ms - each[1].backward_ms):
+        if isinstance(which, int) and part.op is None:
+            largest.setdefault(taken[which].site, which)
+    own = [site for site, which in largest.items() if taken[which].call and not site.name.startswith("torch.")]
+    return [which for site, which in largest.items() if site in own[:_PROBLEMS] or site in named]
+
+
 def _parts(times: dict[Owner, float], taken: Sequence[Sample], matched: Sequence[int]) -> dict[int | str, Part]:
     """A site that matches a card keeps the time of the sites inside it, since a kernel would replace them too."""
     parts: dict[int | str, Part] = {}
@@ -113,13 +135,21 @@ def run(request: CaptureRequest, step: Step, named: Sequence[Site], progress: Ca
     busy_ms = sum(times.values())
     times = {owner: ms if step.on_gpu else ms * step_ms / busy_ms for owner, ms in times.items()}
     times |= {Owner(part=IDLE): max(0, step_ms - busy_ms)} if step.on_gpu else {}
-    parts = []
-    for which, part in _parts(times, taken, list(matches)).items():
+    parts = _parts(times, taken, list(matches))
+    for which, part in parts.items():
         if isinstance(which, int):
             progress(f"trying the libraries at {part.name}")
             part = replace(part, calls=calls[which], inputs=taken[which].inputs, upstream=taken[which].upstream)
-            part = _with_match(part, taken[which], matches[which]) if which in matches else part
-        parts.append(part)
+            parts[which] = _with_match(part, taken[which], matches[which]) if which in matches else part
+    for which in _worth_a_problem(parts, taken, named):
+        progress(f"tracing {parts[which].name}")
+        parts[which] = _with_problem(parts[which], taken[which])
     unused = (each.name for each in named if not any(one.site.target is each.target for one in taken))
     notes += [f"The step never calls {name}." for name in unused]
-    return Captured(trains_on="cuda" if step.on_gpu else "cpu", ranks=ranks, step_ms=step_ms, parts=parts, notes=notes)
+    return Captured(
+        trains_on="cuda" if step.on_gpu else "cpu",
+        ranks=ranks,
+        step_ms=step_ms,
+        parts=list(parts.values()),
+        notes=notes,
+    )

@@ -52,6 +52,6 @@ def changed_entries(
     remarks = (
         (new, f"Not in {revision}, and so gated against the baseline"),
         (unchanged, f"Unchanged since {revision}, and not gated"),
-        (untracked, "Not gated, because forge cannot tell the sources of a bench script or an installed module"),
+        (untracked, "Not gated, because forge cannot tell the sources of a command or an installed module"),
     )
     return kept, [f"{remark}: {', '.join(names)}." for names, remark in remarks if names]

@@ -53,6 +53,20 @@ def is_outdated(context: Context, run: GateRun) -> bool:
     return any(getattr(then, name) != getattr(now, name) for name in names) or not libraries <= now.references.items()
 
 
+def require_its_gpu(context: Context, label: str, past: Mapping[SeriesKey, Series], or_else: str = "") -> None:
+    """Without a GPU a gate would run on the CPU, and a night of that would pass for green."""
+    if context.has_gpu:
+        return
+    here = context.environment()
+    lasts = [each.points[-1] for key, each in past.items() if (key.source, key.candidate) == ("nightly", label)]
+    own = [each for each in lasts if (each.setting.backend, each.setting.host) == (context.backend.name, here.host)]
+    if own and (last := max(own, key=lambda each: each.created)).setting.gpu_uuid:
+        raise NoMeasurementError(
+            f"Its last night on {here.host} ran on {last.key.hardware}, and torch finds no GPU there now. "
+            f"Run `forge doctor`{or_else}."
+        )
+
+
 class Gate:
     def __init__(self, context: Context, entry: Entry, night: str) -> None:
         assert entry.implementation is not None
@@ -67,20 +81,8 @@ class Gate:
         return {(run.op, self._label, run.backend, name, regime) for name in run.workloads for regime in run.regimes}
 
     def require_its_gpu(self, past: Mapping[SeriesKey, Series]) -> None:
-        """Without a GPU the default workloads are the CPU's, and a night of those would pass for green."""
-        here = self.context.environment()
-        if self.context.has_gpu or self._entry.run.workloads:
-            return
-        place = self.context.backend.name, here.host
-        lasts = [
-            each.points[-1] for key, each in past.items() if (key.source, key.candidate) == ("nightly", self._label)
-        ]
-        own = [each for each in lasts if (each.setting.backend, each.setting.host) == place]
-        if own and (last := max(own, key=lambda each: each.created)).setting.gpu_uuid:
-            raise NoMeasurementError(
-                f"Its last night on {here.host} ran on {last.key.hardware}, and torch finds no GPU there now. "
-                "Run `forge doctor`, or list the CPU's workloads for this gate."
-            )
+        if not self._entry.run.workloads:
+            require_its_gpu(self.context, self._label, past, ", or list the CPU's workloads for this gate")
 
     def prepare(self, run: GateRun, lacking: dict[object, ForgeError]) -> GateRun:
         """Measures a baseline if this machine has none. `lacking` keeps one that failed from being tried again."""

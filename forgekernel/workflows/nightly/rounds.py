@@ -18,7 +18,7 @@ from forgekernel.workflows.common.context import ATTEMPTS, Context, Options
 from forgekernel.workflows.gate.engine import PlanRun, run_plans
 from forgekernel.workflows.gate.plan import GatePlan
 from forgekernel.workflows.gate.script_gate import find_baseline
-from forgekernel.workflows.nightly.gate import Gate, is_outdated, with_defaults
+from forgekernel.workflows.nightly.gate import Gate, is_outdated, require_its_gpu, with_defaults
 from forgekernel.workflows.nightly.past import Past
 from forgekernel.workflows.nightly.script import with_another_comparison
 
@@ -88,8 +88,8 @@ class Rounds:
         for number, run in enumerate(self._runs):
             if run.points and run.status != "red" and all(each.speedup for each in run.results):
                 with self._isolated(number):
-                    # forge cannot tell what a script's time rests on.
-                    if self._entries[number].script or is_outdated(self._context(run), run):
+                    # forge cannot tell what a command's time rests on.
+                    if self._entries[number].is_command or is_outdated(self._context(run), run):
                         self._runs[number] = self._entries[number].run
 
     def plan(self, *, dry_run: bool = False) -> None:
@@ -99,9 +99,11 @@ class Rounds:
             run = self._runs[number]
             with self._isolated(number):
                 context = self._context(run, validate=dry_run)
-                if (entry := self._entries[number]).script:
+                if (entry := self._entries[number]).is_command:
                     self._claim(number, {(run.op, run.candidate, run.backend, entry.shape)}, claimed)
-                    if context.knows_machine:
+                    if context.knows_machine and entry.step:
+                        require_its_gpu(context, run.candidate, self._past.of(run.op))
+                    elif context.knows_machine:
                         find_baseline(context, entry.shape, None, frozen=False)
                     continue
                 gate = self._gates[number] = Gate(context, entry, self._night)
@@ -129,7 +131,7 @@ class Rounds:
     def run(self) -> None:
         self._restart_outdated()
         self.plan()
-        for number in (each for each in self._pending() if self._entries[each].script):
+        for number in (each for each in self._pending() if self._entries[each].is_command):
             with self._isolated(number):
                 self._run_script(number)
         lacking: dict[object, ForgeError] = {}

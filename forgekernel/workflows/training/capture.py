@@ -109,6 +109,8 @@ def _site(parts: Sequence[Part], step_ms: float, peak: Peak | None, absent: list
         workloads=workloads,
         libraries=_savings(parts) + absent,
         roofline_ms=sum(least) or None,
+        problem=next((each.problem for each in parts if each.problem), None),
+        no_problem=next((each.no_problem for each in parts if each.no_problem), None),
     )
 
 

@@ -6,11 +6,10 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from forgekernel import verdict
-from forgekernel.cards import Card, Implementation
-from forgekernel.cards.locations import find_implementation
-from forgekernel.errors import UsageError
+from forgekernel.results import WorkloadResult
 from forgekernel.submit import WorkerJob
 from forgekernel.training.records import Estimate, Measure, StepResult
+from forgekernel.training.replacements import Replacements
 from forgekernel.worker.protocol.gate import Sampling
 from forgekernel.worker.protocol.training import Stepped, StepRequest
 from forgekernel.worker.stats.intervals import Interval, ratio_interval
@@ -39,25 +38,36 @@ def gate_step(
     """
     require_positive("--min-speedup", min_speedup)
     require_positive("--seconds", _BUDGET_S if seconds is None else seconds)
-    host, swaps, uses = Host(options), swaps or {}, uses or {}
-    cards = {op: Card(host.workspace.operator(op)) for op in uses}
-    kernels = {op: _kernel(cards[op], location) for op, location in uses.items()}
-    functions = {site: find_implementation(location, Path.cwd()) for site, location in swaps.items()}
-    machine, sampling = machine_of(host, ()), Sampling(verdict.looks(_COUNTS), seconds or _BUDGET_S)
+    host = Host(options)
+    replacements = Replacements.find(host.workspace, swaps or {}, uses or {}, Path.cwd())
+    return run_step(host, command, replacements, min_speedup, seconds)
+
+
+def run_step(
+    host: Host,
+    command: Sequence[str],
+    replacements: Replacements,
+    min_speedup: float,
+    seconds: float | None,
+    least_pairs: int = 0,
+) -> StepResult:
+    looks = [look for look in verdict.looks(_COUNTS) if look[0] >= least_pairs]
+    machine, sampling = machine_of(host, ()), Sampling(looks, seconds or _BUDGET_S)
     request = StepRequest(
         **command_fields(host, machine, command),
-        cards=[site_card(each) for each in cards.values()],
-        sites=list(swaps),
-        swaps=functions,
-        uses=kernels,
+        cards=[site_card(each) for each in replacements.cards.values()],
+        sites=list(replacements.functions),
+        swaps=replacements.functions,
+        uses=replacements.kernels,
         sampling=sampling,
         stop_at=None if seconds else min_speedup,
     )
     outcome = host.backend.run(WorkerJob(request, host.options.timeout_s), host.progress)
     stepped = host.result_of(request, outcome)
+    sentence = " ".join(stepped.reasons)
     result = StepResult(
         op="step",
-        candidate=", ".join(f"{name}={each}" for name, each in (*swaps.items(), *uses.items())) or "nothing replaced",
+        candidate=replacements.label,
         passed=False,
         verdict=stepped.fault or "correct",
         reasons=stepped.reasons,
@@ -67,23 +77,12 @@ def gate_step(
         device=stepped.trains_on,
         job=outcome.job_id,
         **place_of(outcome.origin),
-        workloads=[],
+        workloads=[WorkloadResult(name="step", passed=False, verdict=stepped.fault, sentence=sentence, window="wall")],
         notes=stepped.notes,
         traceback=stepped.traceback,
         checked=stepped.checked,
     )
     return result if stepped.fault else _with_speed(result, stepped, sampling, min_speedup)
-
-
-def _kernel(card: Card, location: str) -> Implementation:
-    if not card.file.sites:
-        raise UsageError(f"The card {card.op} has no [[sites]], so no site can match it. Add one, or use --swap.")
-    if location in card.references:
-        return card.references[location].implementation
-    try:
-        return find_implementation(location, Path.cwd())
-    except UsageError as error:
-        raise UsageError(f"{error} Or name a reference: {', '.join(card.references)}.") from None
 
 
 def _measure(pairs: Sequence[tuple[float, float]], sampling: Sampling) -> Measure:
