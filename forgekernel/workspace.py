@@ -64,6 +64,13 @@ _KEYS_OF_GATES = {
 }
 
 
+def _with_dotted_keys(table: dict[str, Any], prefix: str = "") -> dict[str, str]:
+    flat: dict[str, str] = {}
+    for key, value in table.items():
+        flat |= _with_dotted_keys(value, f"{prefix}{key}.") if isinstance(value, dict) else {prefix + key: str(value)}
+    return flat
+
+
 class NightlyGate(msgspec.Struct, frozen=True):
     op: str
     # FILE or FILE:FUNCTION, from the workspace's root.
@@ -76,7 +83,8 @@ class NightlyGate(msgspec.Struct, frozen=True):
     # Or a training command, with the flags of `forge step`.
     step: str = ""
     use: dict[str, str] = {}
-    swap: dict[str, str] = {}
+    # TOML reads a site's name without quotes as nested tables.
+    swap: dict[str, str | dict[str, Any]] = {}
     seconds: Annotated[float, msgspec.Meta(gt=0)] | None = None
     # The card's by default. 0 sets no threshold.
     min_speedup: Annotated[float, msgspec.Meta(ge=0)] | None = None
@@ -95,9 +103,13 @@ class NightlyGate(msgspec.Struct, frozen=True):
                 raise ValueError(f"`{given[0]}` is only for a gate with a `{kind}`")
 
     @property
+    def swaps(self) -> dict[str, str]:
+        return _with_dotted_keys(self.swap)
+
+    @property
     def name(self) -> str:
         """In reports and in history."""
-        replaced = ", ".join(f"{name}={each}" for name, each in sorted((self.swap | self.use).items()))
+        replaced = ", ".join(f"{name}={each}" for name, each in sorted((self.swaps | self.use).items()))
         command, detail = (self.step, replaced) if self.step.strip() else (self.cmd, self.select)
         return self.candidate or (f"{command} ({detail})" if detail else command)
 
@@ -159,7 +171,8 @@ class Workspace:
         if name not in (names := self.operator_names()):
             raise UsageError(
                 f"There is no operator {name!r}. {config_files.suggestion(name, names)} For one of your own, make a "
-                f"folder in {self.root / 'operators'}; an empty one is enough for --ref-cmd and --from-json."
+                f"folder in {self.root / 'operators'}; an empty one is enough for --ref-cmd, --from-json and a "
+                "nightly's `step`."
             )
         own = self.root / "operators" / name
         if extended := _extended_card(own):

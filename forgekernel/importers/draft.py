@@ -1,10 +1,11 @@
 """Hold a card while it is being made, and complete it by running its oracle."""
 
 import keyword
+import math
 import re
 import shutil
 import sys
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from types import ModuleType
@@ -15,12 +16,15 @@ import torch
 
 from forgekernel.cards.card_file import CARD_VERSION
 from forgekernel.errors import UsageError
+from forgekernel.worker.runtime import tolerance
 from forgekernel.worker.runtime.cases import same_bits
 from forgekernel.worker.runtime.loader import load_module
 from forgekernel.worker.scenarios.inputs import widened
 
 HELPERS = Path(__file__).with_name("helpers")
 SMALL = "cpu-small"
+# How many times its usual error the problem may have in a check, and the share of a limit that counts as no error.
+_GROWTH, _NEGLIGIBLE = 3, 1 / 16
 
 _OP = '''"""The inputs and the oracle of the problem in _problem.py."""
 
@@ -79,11 +83,31 @@ class Draft:
         )
         return load_module(str(self.folder / "op.py"))
 
+    def _small_inputs(self, op: ModuleType, changes: dict[str, object]) -> dict[str, Any]:
+        table = self.keys["workloads"][SMALL]
+        params, dtype = self.keys.get("defaults", {}) | table["params"] | changes, getattr(torch, table["dtype"])
+        return dict(op.make_inputs(dtype=dtype, generator=torch.Generator().manual_seed(0), **params))
+
+    def add_checks(self, op: ModuleType, own: Callable[..., Any], checks: dict[str, dict[str, object]]) -> None:
+        """Keep the checks in which `own`, the problem's code in the workload's dtype, is about as exact as usual.
+
+        In the others, as with a saturated softmax, two honest kernels differ by more than any limit.
+        """
+
+        def errors(params: dict[str, object]) -> torch.Tensor:
+            return _errors(own, op.oracle, self._small_inputs(op, params), self.keys["differentiable"])
+
+        most = _GROWTH * errors({}) if checks else 0
+        kept = {name: {"params": params} for name, params in checks.items() if (errors(params) <= most).all()}
+        self.keys["checks"] = kept
+        if left_out := ", ".join(name for name in checks if name not in kept):
+            self.notes.append(
+                f"These checks are left out, because the problem's own code is inexact there: {left_out}."
+            )
+
     def examine(self, op: ModuleType, outputs: Sequence[str] | None = None) -> None:
         """Find the outputs, the state and the gradients, from the smallest workload. Refuse what cannot be checked."""
-        table = self.keys["workloads"][SMALL]
-        params, dtype = self.keys.get("defaults", {}) | table["params"], getattr(torch, table["dtype"])
-        inputs = op.make_inputs(dtype=dtype, generator=torch.Generator().manual_seed(0), **params)
+        inputs = self._small_inputs(op, {})
         before, after = widened(inputs, torch.float64), widened(inputs, torch.float64)
         with torch.no_grad():
             results, again = (_tensors(op.oracle(**each)) for each in (after, widened(inputs, torch.float64)))
@@ -122,6 +146,29 @@ def _tensors(returned: Any) -> list[torch.Tensor]:
     if not values or not all(isinstance(each, torch.Tensor) and each.numel() for each in values):
         raise UsageError("It must return a tensor or a tuple of tensors, and none of them may be empty.")
     return values
+
+
+def _errors(
+    own: Callable[..., Any], oracle: Callable[..., Any], inputs: dict[str, Any], differentiable: Sequence[str]
+) -> torch.Tensor:
+    """Each measure of the error of each result and gradient. It is NaN if one of them is not finite."""
+    results = []
+    for function, values in ((oracle, widened(inputs, torch.float64)), (own, inputs)):
+        leaves = [values[name].requires_grad_() for name in differentiable]
+        outputs = [each for each in _tensors(function(**values)) if _is_wide_float(each)]
+        torch.manual_seed(0)
+        if roots := [each for each in outputs if each.requires_grad]:
+            upstream = [torch.randn(each.shape).bfloat16().to(each.dtype) for each in roots]
+            outputs += torch.autograd.grad(roots, leaves, upstream, materialize_grads=True)
+        results.append([each.detach() for each in outputs])
+    if not all(each.isfinite().all() for side in results for each in side):
+        return torch.tensor(math.nan)
+    sizes = (
+        max(error.size, _NEGLIGIBLE * tolerance.limit(got.dtype, measure, 0))
+        for wanted, got in zip(*results, strict=True)
+        for measure, error in tolerance.Truth(wanted, may_be_empty=True).errors(got).items()
+    )
+    return torch.tensor(list(sizes))
 
 
 def _gradients(

@@ -80,6 +80,8 @@ def import_problem(file: Path, draft: Draft) -> None:
         draft.notes.append(
             "The problem is not defined for negative inputs, so it is checked on its own, positive ones."
         )
+    draft.notes += getattr(problem, "forge_notes", [])
+    draft.add_checks(op, op.adapt(problem, "Model"), getattr(problem, "forge_checks", {}))
     if helper.has_dropout(model):
         draft.notes.append("Dropout draws random numbers, so it is switched off in every check and timing.")
     if buffers := [name for name, _ in model.named_buffers()]:

@@ -137,7 +137,7 @@ def _of_a_step(workspace: Workspace, gate: NightlyGate, run: GateRun) -> Entry:
         command = shlex.split(gate.step)
     except ValueError as error:
         raise UsageError(f"`step` cannot be split into words as a shell would: {error}.") from None
-    replacements = Replacements.find(workspace, gate.swap, gate.use, workspace.root)
+    replacements = Replacements.find(workspace, gate.swaps, gate.use, workspace.root)
     return Entry(
         replace(run, min_speedup=_threshold(gate, GateTable()), workloads=["step"], regimes=["burst"]),
         pinned=gate.backend is not None,

@@ -18,7 +18,7 @@ def list_step(project, keys):
 
 @pytest.mark.slow
 def test_a_step_turns_red_when_it_gets_slower_than_on_earlier_nights_or_wrong(project):
-    list_step(project, f'step = "{STEP}"\nswap = {{ "model.Norm" = "ours.py:run" }}\nseconds = 2\nmin_speedup = 0')
+    list_step(project, f'step = "{STEP}"\nswap = {{ model.Norm = "ours.py:run" }}\nseconds = 2\nmin_speedup = 0')
     kernel = project.folder / "ours.py"
 
     def night(body, code):

@@ -56,6 +56,76 @@ def test_the_card_passes_a_kernel_and_fails_wrong_ones_without_the_models_code(p
         assert done.json["passed"] or "grad_x" in done.json["reasons"][0]
 
 
+SOFT_CAP = """
+class Cap(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("shift", torch.rand(128))
+
+    def forward(self, x):
+        return 5 * torch.tanh(0.4 * x.clamp(min=-6)) + self.shift
+
+
+CAP = Cap()
+
+
+def gated("""
+CAPS = """
+import torch
+
+def run(x, shift):
+    return 5 * torch.tanh(0.4 * x.clamp(min=-6)) + shift.detach()
+
+def without_the_clamp(x, shift):
+    return 5 * torch.tanh(0.4 * x) + shift
+
+def overflows(x, shift):
+    grown = torch.exp(0.8 * x.clamp(min=-6))
+    return 5 * (grown - 1) / (grown + 1) + shift
+"""
+
+
+@pytest.mark.slow
+def test_values_beyond_the_captured_ones_are_checked_and_a_buffer_needs_no_gradient(project):
+    project.edit("model.py", "\ndef gated(", SOFT_CAP)
+    project.edit("model.py", GATED, "    return CAP(gate) * up\n")
+    sites_of(project, "--site", "model.Cap")
+    card_of(project, "model.Cap.forward")
+    (project.folder / "ours.py").write_text(CAPS)
+    forge(project.folder, "ours", "check", "ours.py", expect=0)
+    for name, check in (("without_the_clamp", "large-x"), ("overflows", "huge-x")):
+        assert check in forge(project.folder, "ours", "check", f"ours.py:{name}", expect=1).out
+
+
+@pytest.mark.slow
+def test_a_card_says_that_it_lacks_the_sites_autocast_and_leaves_out_what_overflows(project):
+    project.use_every_feature()
+    project.edit("model.py", "functional.silu(gate)", "gate.exp()")
+    sites_of(project, "--site", "model.gated")
+    card = card_of(project, "model.gated")
+    assert (
+        "ran under autocast" in card
+        and "huge-gate" in card
+        and "[checks.huge-gate" not in card
+        and "[checks.huge-up" in card
+    )
+    forge(project.folder, "ours", "check", "operators/ours/candidates/example.py", expect=0)
+
+
+@pytest.mark.slow
+def test_a_fused_kernel_is_not_failed_where_the_sites_softmax_saturates(project):
+    project.edit("model.py", ".triu(1)", ".triu(2)")
+    project.edit("train.py", ".to(device)", ".to(device, torch.bfloat16)")
+    sites_of(project, "--site", "model.attend")
+    assert "[checks.huge-v" in card_of(project, "model.attend")
+    (project.folder / "ours.py").write_text(
+        "import torch\ndef run(q, k, v):\n"
+        "    mask = torch.ones(q.shape[2], k.shape[2], dtype=torch.bool).tril(1)\n"
+        "    return torch.nn.functional.scaled_dot_product_attention(q, k, v, attn_mask=mask)\n"
+    )
+    forge(project.folder, "ours", "check", "ours.py", "--seed", 2, expect=0)
+
+
 @pytest.mark.slow
 def test_indices_stay_inside_their_table_when_its_size_changes(project):
     table = (
@@ -75,6 +145,7 @@ def test_indices_stay_inside_their_table_when_its_size_changes(project):
         ("Rounded.apply(gate) * up", "Its trace computes something else"),
         ("gate * up * SCALES", "neither an argument nor an attribute"),
         ("gate * up if gate.sum() > -1e9 else up", "It cannot be traced"),
+        ("functional.dropout(gate, 0.1) * up", "draws random numbers"),
     ],
 )
 def test_a_site_whose_trace_would_differ_from_it_gets_no_problem(project, body, says):

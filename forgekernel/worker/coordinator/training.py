@@ -24,7 +24,8 @@ def run(request: CaptureRequest | StepRequest, folder: Path) -> Captured | Stepp
         with log.open("ab") as sink:
             process = subprocess.Popen(request.command, cwd=request.folder, env=env, stdout=sink, stderr=sink)
     except OSError as error:
-        raise JobFailure(f"Cannot start `{command}`: {error.strerror}. Give the command as you run it.") from None
+        remedy = "It runs without a shell, so set variables with `env`, and put several commands in `sh -c '...'`."
+        raise JobFailure(f"Cannot start `{command}`: {error.strerror}. {remedy}") from None
     # The supervisor kills all of its processes when this one has ended.
     deadline = time.monotonic() + request.timeout_s
     while (status := process.poll()) is None and not (folder / REPORT).exists() and time.monotonic() < deadline:

@@ -58,7 +58,7 @@ def _errors(
         yield measure, error.size, max(tolerance.limit(dtype, measure, 0), tolerance.MULTIPLE * trusted[measure].size)
 
 
-def _is_random(own: Runner, call: Call, usual: Ran) -> bool:
+def is_random(own: Runner, call: Call, usual: Ran) -> bool:
     again = run_alone(own, call, backward=False, seed=1).results
     return any(
         (each.double() - usual.results[name].double()).norm() > 0.01 * each.double().norm()
@@ -91,7 +91,7 @@ def check(replacement: Runner, own: Runner, oracle: Runner | None, call: Call) -
             for measure, size, limit in [each for each in errors if not each[1] <= each[2]][:1]:
                 where = "the whole tensor" if measure == "tensor" else f"its worst {measure}"
                 found.faults.append(f"The relative error of {name} is {size:.2e} in {where} (limit {limit:.2e}).")
-    if found.faults and _is_random(own, call, usual):
+    if found.faults and is_random(own, call, usual):
         raise CannotStudy("it draws random numbers, and the replacement's results differ. Set its dropout to 0.")
     found.written_forward = [name for name in ran.written_forward if name not in usual.written_forward]
     found.written_backward = [name for name in ran.written_backward if name not in usual.written_backward]

@@ -5,6 +5,7 @@ is when the user puts a kernel into the model.
 """
 
 import keyword
+import pprint
 import re
 import textwrap
 from collections.abc import Sequence
@@ -20,7 +21,7 @@ from .calls import OUT, Call, Modes, run_alone
 from .sites import Site
 from .values import Tensors, tensors_in, with_tensors
 
-_PROBLEM = '''{mark} {site}, as traced in one training step."""
+_PROBLEM = '''{mark} {site}. A kernel for it is a function `run({names})`."""
 
 from math import inf, nan  # noqa: F401
 
@@ -28,11 +29,19 @@ import torch
 
 # Python in the site that chooses by a size has been traced only for these.
 {sizes}
+# Unless it is 0, that input is about this power of ten in size.
+{exponents}
 forge_dtype = "{dtype}"
+forge_checks = {checks}
+forge_notes = {notes}
 
 
 class Model(torch.nn.Module):
 {forward}
+
+
+def size(usual, exponent):
+    return 10.0**exponent if exponent else usual
 
 
 def get_init_inputs():
@@ -45,12 +54,16 @@ def get_inputs():
     ]
 '''
 _TAKEN = {"self", "torch", "inf", "nan", "init", "dtype", "generator"}
+# An epsilon shows with tiny inputs, a clamp with large ones, and an exponential that overflows with huge ones.
+_EXPONENTS = {"tiny": -3, "large": 1, "huge": 2}
 
 
-def _names(paths: Sequence[str]) -> list[str]:
-    names: list[str] = []
-    for path in paths:
-        name = re.sub(r"\W+", "_", path.removeprefix("self.")).strip("_")
+def _names(call: Call) -> list[str]:
+    """A name for each tensor. Those of a method's own module lose the `self.` in front."""
+    first, value = next(iter(call.arguments.items()))
+    prefix, names = f"{first}." if isinstance(value, torch.nn.Module) else "", list[str]()
+    for path in call.tensors():
+        name = re.sub(r"\W+", "_", path.removeprefix(prefix)).strip("_")
         while not name.isidentifier() or name in (*names, *_TAKEN) or keyword.iskeyword(name):
             name = f"the_{name}"
         names.append(name)
@@ -87,13 +100,16 @@ def _traced(site: Site, call: Call) -> fx.GraphModule:
     return traced
 
 
-def _forward(traced: fx.GraphModule, names: Sequence[str], floating: int, dtype: torch.dtype) -> str:
-    """The graph's code, with the device and the 16-bit dtype of input number `floating` in place of those traced."""
+def _forward(traced: fx.GraphModule, tensors: Tensors, dtype: torch.dtype) -> str:
+    """The graph's code, with an input's device and 16-bit dtype in place of those that were traced."""
     graph, copies = fx.Graph(), dict[fx.Node, fx.Node]()
-    inputs = [graph.placeholder(name) for name in names]
-    copies.update(zip(traced.graph.find_nodes(op="placeholder"), inputs, strict=True))
+    inputs = {name: graph.placeholder(name) for name in tensors}
+    floats = [name for name, each in tensors.items() if each.is_floating_point()]
+    # Training asks for no gradient of a buffer or a mask.
+    inputs |= {name: graph.call_method("detach", (inputs[name],)) for name in floats if not tensors[name].requires_grad}
+    copies.update(zip(traced.graph.find_nodes(op="placeholder"), inputs.values(), strict=True))
     device, own_dtype = (
-        graph.create_node("call_function", getattr, (inputs[floating], name), name=f"own_{name}")
+        graph.create_node("call_function", getattr, (inputs[floats[0]], name), name=f"own_{name}")
         for name in ("device", "dtype")
     )
 
@@ -118,13 +134,16 @@ def _forward(traced: fx.GraphModule, names: Sequence[str], floating: int, dtype:
     return textwrap.indent("\n".join(lines).rstrip(), "    ")
 
 
-def _random_like(tensor: torch.Tensor, shape: str, sizes: dict[str, int]) -> str:
+def _random_like(tensor: torch.Tensor, shape: str, sizes: dict[str, int], exponent: str | None) -> str:
     """Of the real values, only their mean and deviation or their bound are written down."""
     if tensor.is_floating_point():
         values = tensor.detach().float()
         deviation, mean = (float(each.nan_to_num()) for each in torch.std_mean(values[values.isfinite()], correction=0))
         # An import draws from a normal distribution in place of `rand`, unless that makes the result NaN.
-        return f"torch.rand({shape}) * {deviation or 0.25:.2g} + {mean:.2g}"
+        usual = f"{deviation or 0.25:.2g}"
+        if exponent:
+            return f"(torch.rand({shape}) + {mean / float(usual):.2g}) * size({usual}, {exponent})"
+        return f"torch.rand({shape}) * {usual} + {mean:.2g}"
     if tensor.dtype == torch.bool:
         return f"torch.randint(2, {shape}).bool()"
     # An index must stay below the size that it indexes when that size changes.
@@ -133,8 +152,26 @@ def _random_like(tensor: torch.Tensor, shape: str, sizes: dict[str, int]) -> str
     return f"torch.randint({bound}, {shape}, dtype={tensor.dtype})"
 
 
-def _text(site: Site, tensors: Tensors, traced: fx.GraphModule, dtype: torch.dtype) -> str:
-    names, sizes, symbols = _names(list(tensors)), dict[str, int](), dict[str, str]()
+def _notes(real: Call, dtype: torch.dtype) -> list[str]:
+    """What the card cannot show of the real call."""
+    notes, tensors = [], real.tensors()
+    if real.modes.autocast or any(each.is_floating_point() and each.dtype != dtype for each in tensors.values()):
+        notes.append("The site ran under autocast or with mixed dtypes, and this card has one dtype and no autocast.")
+    if plain := [f"{name} = {each}" for name, each in real.arguments.items() if isinstance(each, int | float)]:
+        notes.append(f"The card holds only for {', '.join(plain)}.")
+    if not all(each.is_floating_point() and each.isfinite().all() for each in tensors.values()):
+        notes.append(
+            "Its indices and masks are random, and lack any order, padding or infinity that the real ones have."
+        )
+    return [*notes, "Confirm a kernel on the real calls with `forge step --swap`."] if notes else []
+
+
+def _text(site: Site, call: Call, traced: fx.GraphModule, dtype: torch.dtype, notes: Sequence[str]) -> str:
+    names, sizes, symbols = _names(call), dict[str, int](), dict[str, str]()
+    tensors, given = dict(zip(names, call.tensors().values(), strict=True)), tensors_in(call.arguments, modules=False)
+    varied = (name for name, path in zip(names, call.tensors(), strict=True) if path in given)
+    exponents = {name: f"{name}_exponent" for name in varied if tensors[name].is_floating_point()}
+    checks = {f"{word}-{name}": {key: power} for name, key in exponents.items() for word, power in _EXPONENTS.items()}
     shapes = [each.meta["val"].shape for each in traced.graph.find_nodes(op="placeholder")]
     for name, shape, tensor in zip(names, shapes, tensors.values(), strict=True):
         for axis, symbol in enumerate(map(str, shape)):
@@ -142,29 +179,36 @@ def _text(site: Site, tensors: Tensors, traced: fx.GraphModule, dtype: torch.dty
                 symbols[symbol] = f"{name}_dim{axis}"
                 sizes[symbols[symbol]] = tensor.shape[axis]
     texts = (re.sub(r"s\d+", lambda found: symbols[found[0]], f"[{', '.join(map(str, each))}]") for each in shapes)
-    inputs = [_random_like(each, shape, sizes) for each, shape in zip(tensors.values(), texts, strict=True)]
-    floating = next(place for place, each in enumerate(tensors.values()) if each.is_floating_point())
+    inputs = [
+        _random_like(tensors[name], shape, sizes, exponents.get(name)) for name, shape in zip(names, texts, strict=True)
+    ]
     return _PROBLEM.format(
         mark=PROBLEM_MARK,
         site=site.name,
         sizes="\n".join(f"{name} = {size}" for name, size in sizes.items()),
         dtype=str(dtype).removeprefix("torch."),
-        forward=_forward(traced, names, floating, dtype),
+        names=", ".join(names),
+        exponents="\n".join(f"{each} = 0" for each in exponents.values()),
+        checks=pprint.pformat(checks, sort_dicts=False),
+        notes=pprint.pformat(list(notes), width=120),
+        forward=_forward(traced, tensors, dtype),
         inputs="\n".join(f"        {each}," for each in inputs),
     )
 
 
-def problem_of(site: Site, call: Call) -> str:
+def problem_of(site: Site, real: Call) -> str:
     """Raises if the site cannot be traced, or if the trace computes anything else than the site does."""
-    call, dtype = _in_one_dtype(site, call)
+    call, dtype = _in_one_dtype(site, real)
+    usual = run_alone(site.run, call, backward=False)
+    if checking.is_random(site.run, call, usual):
+        raise CannotStudy("It draws random numbers. Set its dropout to 0 for the capture.")
     other = variations.with_other_values(call)
-    text, module = _text(site, other.tensors(), _traced(site, call), dtype), dict[str, Any]()
+    text, module = _text(site, other, _traced(site, call), dtype, _notes(real, dtype)), dict[str, Any]()
     exec(text, module)
-    returned = run_alone(site.run, call, backward=False).returned
 
     def run(call: Call) -> object:
         results = module["Model"]()(*call.tensors().values())
-        return with_tensors(returned, dict(zip(tensors_in(returned, OUT), results, strict=True)), OUT)
+        return with_tensors(usual.returned, dict(zip(tensors_in(usual.returned, OUT), results, strict=True)), OUT)
 
     for trial in (call, variations.scaled(other, variations.TINY), variations.scaled(other, variations.LARGE)):
         if faults := checking.check(run, site.run, None, trial).faults:
