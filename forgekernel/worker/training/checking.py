@@ -33,7 +33,7 @@ def _truth(own: Runner, oracle: Runner | None, call: Call) -> Ran:
     return run_alone(oracle, call, torch.float64)
 
 
-def _precision(call: Call, results: Tensors) -> torch.dtype:
+def precision(call: Call, results: Tensors) -> torch.dtype:
     dtypes = [each.dtype for each in (*call.tensors().values(), *results.values())] + [*call.modes.autocast.values()]
     return next((each for each in (torch.bfloat16, torch.float16) if each in dtypes), torch.float32)
 
@@ -75,7 +75,7 @@ def check(replacement: Runner, own: Runner, oracle: Runner | None, call: Call) -
             f"its own code cannot be run again by itself and in float64, so there is nothing to compare with: "
             f"{type(error).__name__}: {error}. Swap a site inside it, or use a card with --use."
         ) from None
-    ran, found, dtype = run_alone(replacement, call), Findings(), _precision(call, usual.results)
+    ran, found, dtype = run_alone(replacement, call), Findings(), precision(call, usual.results)
     # What the site itself writes, such as running statistics, is one more result.
     truths, owns, results = (each.results | each.written_forward for each in (truth, usual, ran))
     for name, expected in owns.items():

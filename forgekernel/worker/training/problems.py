@@ -73,14 +73,14 @@ def _names(call: Call) -> list[str]:
 def _in_one_dtype(site: Site, call: Call) -> tuple[Call, torch.dtype]:
     """A card's workload has one dtype, and no autocast. Every output gets an upstream gradient."""
     outputs = run_alone(site.run, call, backward=False).results
-    dtypes = {each.dtype for each in (*call.tensors().values(), *outputs.values())}
-    dtype = next((each for each in (torch.bfloat16, torch.float16) if each in dtypes), torch.float32)
+    call = replace(call, modes=Modes(True, {}))
+    dtype = checking.precision(call, outputs)
     floats = {name: each for name, each in call.tensors().items() if each.is_floating_point()}
     if not (floats and outputs):
         raise CannotStudy("It takes no floating-point tensor, or returns no tensor.")
     converted = {name: each.detach().to(dtype).requires_grad_(each.requires_grad) for name, each in floats.items()}
     upstream = {name: torch.randn_like(each) for name, each in outputs.items() if each.is_floating_point()}
-    return replace(call.with_tensors(converted), modes=Modes(True, {}), upstream=upstream), dtype
+    return replace(call.with_tensors(converted), upstream=upstream), dtype
 
 
 def _traced(site: Site, call: Call) -> fx.GraphModule:

@@ -95,7 +95,8 @@ def notes_on_new_record(context: Context, baseline: Baseline) -> list[str]:
     except UsageError as error:
         return [f"It could not be compared with the rest of the archive. {error}"]
     own = (each for each in found if each.baseline.created == baseline.created)
-    return [note for entry in own for note in precedence.Rivals(found).slower_notes(entry)]
+    rivals = precedence.Rivals(found)
+    return [note for entry in own for note in rivals.slower_notes(entry)]
 
 
 def _known_faults(context: Context) -> list[str]:

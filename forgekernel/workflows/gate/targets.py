@@ -68,8 +68,9 @@ def find_baselines(
             raise NoMeasurementError(" ".join([*entry.baseline.notes, "Name the others with --workload."]))
     if not {each.path for each in targets.values()} <= {each.path for each in found}:
         found = lookup.entries(context, workloads)
+    rivals = precedence.Rivals(found)
     for name, entry in targets.items():
-        notes += precedence.Rivals(found).slower_notes(entry, [name])
+        notes += rivals.slower_notes(entry, [name])
     baselines = {workload.name: targets[workload.name].baseline for workload in workloads}
     return baselines, notes + _coverage_notes(context, baselines, found)
 

@@ -144,9 +144,8 @@ class Gate:
     def slower_baselines(self) -> list[str]:
         """Say where the baseline in force is slower than another that applies here."""
         targets = lookup.targets(self._records, self._plan.workloads).items() if self._plan.baselines else ()
-        notes = (
-            note for name, entry in targets for note in precedence.Rivals(self._records).slower_notes(entry, [name])
-        )
+        rivals = precedence.Rivals(self._records)
+        notes = (note for name, entry in targets for note in rivals.slower_notes(entry, [name]))
         return [f"{self.context.operator.name}: {note}" for note in notes]
 
     def next_plan(self, run: GateRun, wanted: GateProgress) -> GatePlan:

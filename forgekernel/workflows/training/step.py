@@ -18,7 +18,6 @@ from forgekernel.workflows.training.common import command_fields, hardware_of, m
 
 MIN_SPEEDUP = 0.98
 _BUDGET_S = 60.0
-_COUNTS, _ = verdict.REGIMES["burst"]
 # The host is the limit if the GPU works for less than this share of the step.
 _BUSY_SHARE = 0.9
 
@@ -51,7 +50,8 @@ def run_step(
     seconds: float | None,
     least_pairs: int = 0,
 ) -> StepResult:
-    looks = [look for look in verdict.looks(_COUNTS) if look[0] >= least_pairs]
+    # Wall time scatters as a CPU's does, whichever device trains.
+    looks = verdict.sampling("burst", "cpu", least_pairs).looks
     machine, sampling = machine_of(host, ()), Sampling(looks, seconds or _BUDGET_S)
     request = StepRequest(
         **command_fields(host, machine, command),
