@@ -191,6 +191,10 @@ class Workspace:
             raise UsageError(f"Cannot write under {top}: {error.strerror}. Work in a writable folder.") from None
         return top.joinpath(*names)
 
+    def sample_file(self, op: str, workload: str) -> Path:
+        """It holds the user's training data, and so lies where git ignores it."""
+        return self.root / STATE / "samples" / op / f"{workload}.pt"
+
     def commit(self) -> str | None:
         try:
             git = subprocess.run(

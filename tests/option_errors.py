@@ -11,9 +11,8 @@ from dataclasses import replace
 import torch
 
 from forgekernel.cards import Card
-from forgekernel.worker.coordinator.scenario_list import small_workload
 from forgekernel.worker.protocol.cards import Side
-from forgekernel.worker.protocol.scenarios import Scenario
+from forgekernel.worker.protocol.scenarios import Scenario, small_workload
 from forgekernel.worker.runtime.loader import LoadedSide, load_op
 from forgekernel.worker.scenarios.calls import ScenarioCall
 from forgekernel.worker.scenarios.step import by_name

@@ -10,7 +10,7 @@ import triton
 
 from forgekernel.worker.coordinator import scenario_list
 from forgekernel.worker.coordinator.sanitizer import read_log
-from forgekernel.worker.protocol.scenarios import Configs, Guarded, Scenario, is_waived
+from forgekernel.worker.protocol.scenarios import Configs, Guarded, Scenario, is_waived, small_workload
 from forgekernel.worker.runtime import patterns
 from forgekernel.worker.runtime.loader import load_implementation, load_module
 from forgekernel.worker.runtime.scenario_checker import ScenarioChecker
@@ -32,7 +32,7 @@ def one_thread():
 def open_card(workspace, op, workload, dtype="float32"):
     card = Context(op, Options(workspace=workspace)).card
     spec, settings = card.for_worker(), card.scenario_settings(thorough=False)
-    small = scenario_list.small_workload(replace(card.workloads[workload], dtype=dtype), settings.ranges)
+    small = small_workload(replace(card.workloads[workload], dtype=dtype), settings.ranges)
     base = Scenario(name="base", workload=small, phase="train", seed=1)
     trusted = load_implementation(spec.trusted, spec)
     checker = ScenarioChecker(spec, load_module(spec.op_file), trusted, base, load_module(settings.edits_file))

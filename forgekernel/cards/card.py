@@ -17,7 +17,7 @@ from forgekernel.errors import UsageError
 from forgekernel.util import config_files
 from forgekernel.util.folders import list_folder
 from forgekernel.worker.protocol.cards import CardSpec, Implementation, Workload
-from forgekernel.worker.protocol.scenarios import CardScenario, ScenarioSettings
+from forgekernel.worker.protocol.scenarios import CardScenario, Sampled, ScenarioSettings
 from forgekernel.workspace import Operator
 
 
@@ -268,12 +268,13 @@ class Card:
         has_edits = any(each.edit for each in self.file.scenarios.values())
         return self._folder / scenarios.EDITS_FILE if has_edits else None
 
-    def scenario_settings(self, *, thorough: bool) -> ScenarioSettings:
+    def scenario_settings(self, *, thorough: bool, samples: dict[str, Sampled] | None = None) -> ScenarioSettings:
         return ScenarioSettings(
             ranges=self.file.ranges or scenarios.inferred_ranges(each.params for each in self.file.checks.values()),
             of_the_card=self.file.scenarios,
             edits_file=str(self._edits_file) if self._edits_file else None,
             thorough=thorough,
+            samples=samples or {},
         )
 
     def waivers_of(self, implementation: Implementation) -> list[str]:

@@ -103,8 +103,10 @@ def read(path: Path) -> CardFile:
         if fault := _fault_of(pattern, comparison, file):
             raise UsageError(f"{path}: `compare.{pattern}` {fault}")
     for form in file.sites:
-        if lacking := [each for each in file.outputs if each not in form.axes]:
-            raise UsageError(f"{path}: the `axes` of a table [[sites]] lack the output {lacking[0]}. Add it.")
+        if lacking := [
+            each for each in (*file.outputs, *form.shifted, form.divided_by) if each and each not in form.axes
+        ]:
+            raise UsageError(f"{path}: the `axes` of a table [[sites]] lack {lacking[0]}. Add it.")
     return file
 
 

@@ -101,9 +101,11 @@ def print_capture(captured: Capture, html: Path) -> None:
     if captured.overlays:
         say(out, f"New workloads are in {', '.join(captured.overlays)}.")
     say(out, f"The page is {html}.")
-    if best := {site.op: site.best.name for site in reversed(shown) if site.best}:
-        uses = [word for op, name in best.items() for word in ("--use", f"{op}={name}")]
-        say(out, f"To try the libraries: {shlex.join(['forge', 'step', *uses, '--', *captured.command])}")
+    if best := captured.recommended:
+        uses = [word for op, each in best.items() for word in ("--use", f"{op}={each.name}")]
+        saved = number(sum(each.saves_ms or 0 for each in best.values()), 3)
+        command = shlex.join(["forge", "step", *uses, "--", *captured.command])
+        say(out, f"The libraries would save about {saved} {unit}. To try them: {command}")
     if largest := next((each for each in shown if each.op), None):
         watch = f"forge {largest.op} watch FILE --workload {largest.workloads[0].name}"
         say(out, f"To write a kernel for the largest match: {watch}")

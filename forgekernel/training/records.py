@@ -62,6 +62,20 @@ class Capture(msgspec.Struct, frozen=True, kw_only=True):
     overlays: list[str]
     notes: list[str]
 
+    @property
+    def recommended(self) -> dict[str, LibrarySaving]:
+        """By card. `step --use` puts one library at all of a card's sites, so it must run and gain on them together."""
+        found = {}
+        for op in dict.fromkeys(each.op for each in self.sites if each.op):
+            sites = [each for each in self.sites if each.op == op]
+            savings = [{one.name: one.saves_ms for one in each.libraries if one.saves_ms is not None} for each in sites]
+            everywhere = (name for name in savings[0] if all(name in each for each in savings))
+            totals = {name: sum(each[name] for each in savings) for name in everywhere}
+            name = max(totals, key=totals.__getitem__, default=None)
+            if name and totals[name] > _NOISE * sum(each.ms for each in sites):
+                found[op] = LibrarySaving(name, totals[name])
+        return found
+
 
 class Estimate(msgspec.Struct, frozen=True):
     value: float

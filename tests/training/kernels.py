@@ -12,6 +12,10 @@ def fixed_eps(x, weight, eps):
     return norm(x, weight, 1e-6)
 
 
+def norm_with_a_clamp(x, weight, eps, offset=0.0):
+    return norm(x.clamp(max=1e5), offset + weight, eps)
+
+
 def dropout(self, x):
     return x * (torch.rand_like(x) >= self.p) / (1 - self.p)
 

@@ -1,9 +1,11 @@
 """`forge capture` on the example of the manual, and on scripts that differ from it."""
 
 import json
+import subprocess
+import sys
 
 import pytest
-from support import forge, on_both_devices
+from support import ROOT, forge, on_both_devices
 
 MATCHES = {
     "model.Norm.forward": ("rms_norm", 5),
@@ -62,6 +64,65 @@ def test_sites_are_ranked_matched_and_written_as_workloads(project, device):
 def test_a_look_alike_with_other_maths_is_no_match(project, site, old, new):
     project.edit("model.py", old, new)
     assert matches(project.run("capture", "--json", expect=0).json).keys() == MATCHES.keys() - {site}
+
+
+MLP = """class Mlp(nn.Module):
+    def __init__(self, width):
+        super().__init__()
+        self.up, self.gate, self.down = nn.Linear(width, 96), nn.Linear(width, 96), nn.Linear(96, width)
+
+    def forward(self, x):
+        return {}
+
+
+class Block("""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("formula", "is_found"),
+    [
+        ("self.down(self.up(x) * functional.silu(self.gate(x)))", True),
+        ("self.down(self.up(x) * functional.relu(self.gate(x)))", False),
+        ("self.down(self.up(x) * functional.silu(self.gate(x))) + x", False),
+        ("2 * self.down(self.up(x) * functional.silu(self.gate(x)))", False),
+    ],
+)
+def test_the_code_between_the_layers_of_a_module_is_a_site(project, formula, is_found):
+    project.edit("model.py", "class Block(", MLP.format(formula))
+    project.edit("model.py", "        self.qkv, self.mix", "        self.mlp = Mlp(width)\n        self.qkv, self.mix")
+    project.edit("model.py", "self.narrow(gated(*self.widen(self.second_norm(x)).chunk(2, dim=-1)))", "self.mlp(x)")
+    sites = {each["name"]: each for each in project.run("capture", "--json", expect=0).json["sites"]}
+    assert sites["torch.nn.modules.linear.Linear.forward"]["calls"] == 11
+    assert ("model.Mlp.forward between its layers" in sites) == is_found
+    if is_found:
+        assert sites["model.Mlp.forward between its layers"]["op"] == "swiglu"
+        result = project.run("step", "--use", "swiglu=kernels.py:swiglu_gradient_off", "--json", expect=1).json
+        assert "in the layer blocks.0.mlp, is wrong" in result["reasons"][0]
+
+
+@pytest.mark.slow
+@on_both_devices
+def test_check_uses_a_sample_of_the_real_tensors(project, device):
+    """An input's channel of outliers is usual in a trained model, and no random input has one."""
+    gpu, flags = device == "cuda", ("--workload", "captured*", "--json")
+    project.edit("train.py", "optimizer = ", "model.embedding.weight.data[:, 3] = 2.0**20\noptimizer = ")
+    subprocess.run(["git", "init", "-q"], cwd=project.folder, check=True)
+    project.run("capture", gpu=gpu, expect=0)
+    samples = list(project.folder.glob(".forge/samples/*/captured-*.pt"))
+    assert len(samples) == len(MATCHES)
+    assert subprocess.run(["git", "check-ignore", "-q", samples[0]], cwd=project.folder).returncode == 0
+    for op, _ in MATCHES.values():
+        plain = ROOT / "operators" / op / "references" / ("sdpa.py" if op == "attention" else "torch.py")
+        checked = forge(project.folder, op, "check", plain, *flags, gpu=gpu, expect=0).json
+        assert {each["name"]: each["outcome"] for each in checked["scenarios"]}["values/captured"] == "right"
+    checked = forge(project.folder, "rms_norm", "check", "kernels.py:norm_with_a_clamp", *flags, gpu=gpu, expect=1).json
+    (wrong,) = (each for each in checked["scenarios"] if each["outcome"] == "wrong")
+    assert wrong["name"] == "values/captured"
+    assert (
+        "off by" in (done := subprocess.run([sys.executable, wrong["script"]], capture_output=True, text=True)).stdout
+    )
+    assert done.returncode == 1
 
 
 @pytest.mark.slow

@@ -27,7 +27,7 @@ QWEN = """T.Qwen3_5ForCausalLM(T.Qwen3_5TextConfig(
     **sizes, num_hidden_layers=4, head_dim=32, linear_num_value_heads=2, linear_num_key_heads=2,
     linear_key_head_dim=16, linear_value_head_dim=16,
 ))"""
-OF_BOTH = {"attention", "cross_entropy", "embedding", "rms_norm", "rope"}
+OF_BOTH = {"attention", "cross_entropy", "embedding", "rms_norm", "rope", "swiglu"}
 
 
 @pytest.mark.parametrize(
@@ -37,11 +37,15 @@ OF_BOTH = {"attention", "cross_entropy", "embedding", "rms_norm", "rope"}
 )
 def test_every_card_of_the_model_is_matched_and_its_plain_reference_passes(project, model, ops):
     (project.folder / "train.py").write_text(SCRIPT.format(model))
-    captured = project.run("capture", "--json", expect=0).json
+    mlp = "transformers.models." + (
+        "llama.modeling_llama.LlamaMLP" if model == LLAMA else "qwen3_5.modeling_qwen3_5.Qwen3_5MLP"
+    )
+    captured = project.run("capture", "--site", mlp, "--json", expect=0).json
     assert {each["op"] for each in captured["sites"]} == ops | {None}
     uses = [word for op in ops for word in ("--use", f"{op}={'sdpa' if op == 'attention' else 'torch'}")]
     assert len(project.run("step", *uses, "--min-speedup", 0.01, "--json", expect=0).json["checked"]) == len(ops)
     assert not list(project.folder.glob("out/checkpoint*"))
+    assert next(each for each in captured["sites"] if each["op"] == "cross_entropy")["name"].endswith("ForCausalLMLoss")
     block = next(each for each in captured["sites"] if each["name"].endswith("MLP.forward"))
     assert block["problem"], block["no_problem"]
     forge(project.folder, "new", "mlp", "--from", f".forge/capture/sites/{block['name']}.py", expect=0)

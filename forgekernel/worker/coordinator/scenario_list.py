@@ -18,6 +18,7 @@ from ..protocol.scenarios import (
     Scenario,
     ScenarioSettings,
     Variation,
+    free_ranges,
 )
 
 # The first size that a 16-bit index, or the second or third axis of a CUDA grid, cannot reach. It is also a prime.
@@ -35,22 +36,6 @@ _LEAST_AXES = {"sliced": 1, "transposed": 2, "permuted": 3, "unaligned": 0, "bro
 
 # Alternatives for one scenario, of which the first that is small enough runs.
 Choices = list[Scenario]
-
-
-def small_workload(workload: Workload, ranges: Mapping[str, Range]) -> Workload:
-    """Shorten the axes that need no new compilation, so that a scenario takes milliseconds."""
-    params = dict(workload.params)
-    for name, allowed in free_ranges(workload, ranges).items():
-        if isinstance(value := params[name], list):
-            scale = min(1.0, 3 * allowed.small / max(1, sum(value)))
-            params[name] = [max(1, round(each * scale)) for each in value]
-        elif isinstance(value, int):
-            params[name] = min(value, allowed.small)
-    return replace(workload, params=params)
-
-
-def free_ranges(workload: Workload, ranges: Mapping[str, Range]) -> dict[str, Range]:
-    return {name: each for name, each in ranges.items() if name in workload.params and not each.thorough}
 
 
 def resized(scenario: Scenario, sizes: Mapping[str, int]) -> Scenario:
@@ -97,6 +82,8 @@ def scenarios_of(base: Scenario, card: CardSpec, outline: Outline, settings: Sce
     if _tensors(card.constant, outline):
         variations |= {"state/rewritten": ChangedConstants(True), "state/replaced": ChangedConstants(False)}
     yield from ([replace(base, name=name, variations=[each])] for name, each in variations.items())
+    if sample := settings.samples.get(base.workload.name):
+        yield [replace(base, name="values/captured", variations=[sample])]
     # Some values do harm only in a partly filled block, whose padding is then larger or smaller than all of them.
     for shape in (base, odd_shape(base, settings.ranges)):
         yield from ([each] for each in _of_the_card(shape, settings))

@@ -18,7 +18,9 @@ from ..protocol.scenarios import (
     Scenario,
     ScenarioReport,
     ScenarioSettings,
+    free_ranges,
     is_waived,
+    small_workload,
 )
 from . import scenario_list
 from .sanitizer import Sanitizer
@@ -49,9 +51,9 @@ def run_scenarios(
 ) -> list[ScenarioReport]:
     suite, done = _Suite(session, request, settings, side), []
     for workload in request.workloads:
-        small = scenario_list.small_workload(workload, settings.ranges)
-        if (small.dtype, small.params, small.no_grad) not in done:
-            done.append((small.dtype, small.params, small.no_grad))
+        small = small_workload(workload, settings.ranges)
+        if (facts := (small.dtype, small.params, small.no_grad, settings.samples.get(workload.name))) not in done:
+            done.append(facts)
             suite.run(workload, small)
             suite.run_options(small)
     return list(suite.reports.values())
@@ -210,7 +212,7 @@ class _Suite:
     def _shrink(self, scenario: Scenario, observation: Observation) -> tuple[Scenario, Observation]:
         """Bisect each axis for a smaller size at which the kernel is still wrong."""
         end = time.monotonic() + _SHRINKING_S
-        for name, allowed in scenario_list.free_ranges(scenario.workload, self._settings.ranges).items():
+        for name, allowed in free_ranges(scenario.workload, self._settings.ranges).items():
             size, step = scenario.workload.params[name], allowed.multiple_of
             if not isinstance(size, int) or allowed.values:
                 continue
@@ -294,7 +296,7 @@ class _Suite:
         if self._gpu_is_shared:
             return Observation("skipped", "Another process is on the GPU, and this needs most of its memory.")
         reason = Observation("skipped", "The card has no range along which the inputs can be repeated.")
-        for name, allowed in scenario_list.free_ranges(scenario.workload, self._settings.ranges).items():
+        for name, allowed in free_ranges(scenario.workload, self._settings.ranges).items():
             if isinstance(scenario.workload.params[name], int) and allowed.multiple_of == 1 and not allowed.values:
                 period = scenario_list.resized(scenario, {name: min(_HUGE_PERIOD, allowed.small + 1)})
                 planned = self._session.checker.plan_repeats(period, name, _HUGE_ELEMENTS)

@@ -1,8 +1,8 @@
 """Describe scenarios: the named ways to call a kernel beyond its timed workload, and what came of them."""
 
 import fnmatch
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import ClassVar, Literal
 
 from .cards import Workload
@@ -34,6 +34,22 @@ class Range:
     thorough: bool = False
 
 
+def small_workload(workload: Workload, ranges: Mapping[str, Range]) -> Workload:
+    """Shorten the axes that need no new compilation, so that a scenario takes milliseconds."""
+    params = dict(workload.params)
+    for name, allowed in free_ranges(workload, ranges).items():
+        if isinstance(value := params[name], list):
+            scale = min(1.0, 3 * allowed.small / max(1, sum(value)))
+            params[name] = [max(1, round(each * scale)) for each in value]
+        elif isinstance(value, int):
+            params[name] = min(value, allowed.small)
+    return replace(workload, params=params)
+
+
+def free_ranges(workload: Workload, ranges: Mapping[str, Range]) -> dict[str, Range]:
+    return {name: each for name, each in ranges.items() if name in workload.params and not each.thorough}
+
+
 @dataclass(frozen=True, kw_only=True)
 class CardScenario:
     """A table under [scenarios] in card.toml."""
@@ -48,12 +64,22 @@ class CardScenario:
     thorough: bool = False
 
 
+@dataclass(frozen=True)
+class Sampled:
+    """The inputs and the upstream gradients have the values that `forge capture` took from a training step."""
+
+    kind: ClassVar[str] = "sampled"
+    sample_file: str
+
+
 @dataclass(frozen=True, kw_only=True)
 class ScenarioSettings:
     ranges: dict[str, Range]
     of_the_card: dict[str, CardScenario]
     edits_file: str | None
     thorough: bool
+    # By the name of a workload.
+    samples: dict[str, Sampled] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -109,7 +135,7 @@ class Repeated:
     powers: dict[str, int]
 
 
-Variation = Layout | Autograd | ChangedConstants | Guarded | Configs | Repeated
+Variation = Layout | Autograd | ChangedConstants | Guarded | Configs | Repeated | Sampled
 
 
 @dataclass(frozen=True, kw_only=True)

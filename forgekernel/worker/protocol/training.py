@@ -6,6 +6,7 @@ from typing import ClassVar, Literal, TypeVar
 from .cards import CardSpec, DeviceName, Implementation, Workload
 from .gate import Sampling
 from .requests import Request
+from .scenarios import Range
 
 R = TypeVar("R", covariant=True)
 
@@ -30,6 +31,10 @@ class SiteForm:
     given: dict[str, object] = field(default_factory=dict)
     # For a kernel that lacks one of these options, the option's value is added to this input instead.
     added_to: dict[str, str] = field(default_factory=dict)
+    # The site moves each of these inputs one place to the front, as a loss does its labels. The value fills the end.
+    shifted: dict[str, int] = field(default_factory=dict)
+    # A further name in `axes`: one of the site's tensors, by which it divides the card's outputs.
+    divided_by: str | None = None
 
 
 @dataclass(frozen=True)
@@ -46,6 +51,7 @@ class SiteCard:
     # All that a workload may set, and the values of those that a site does not show.
     parameters: list[str]
     defaults: dict[str, object]
+    ranges: dict[str, Range]
     libraries: dict[str, Library] = field(default_factory=dict)
 
 
@@ -79,8 +85,8 @@ class Part:
     """The calls of one site that have the same shapes and settings, or a part of the step that is no site."""
 
     name: str
-    forward_ms: float
-    backward_ms: float
+    forward_ms: float = 0.0
+    backward_ms: float = 0.0
     calls: int = 0
     inputs: dict[str, TensorFacts] = field(default_factory=dict)
     upstream: dict[str, TensorFacts] = field(default_factory=dict)
@@ -93,6 +99,12 @@ class Part:
     flops: float = 0.0
     bytes_moved: float = 0.0
     libraries: list[LibraryTrial] = field(default_factory=list)
+    # The file of a part of its real tensors.
+    sample: bytes = b""
+
+    @property
+    def ms(self) -> float:
+        return self.forward_ms + self.backward_ms
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -8,8 +8,18 @@ from typing import Any, assert_never
 import torch
 
 from ..protocol.cards import CardSpec
-from ..protocol.scenarios import Autograd, ChangedConstants, Configs, Guarded, Layout, Repeated, Scenario, Variation
-from . import autograd, autotune, guards, huge, layout, state
+from ..protocol.scenarios import (
+    Autograd,
+    ChangedConstants,
+    Configs,
+    Guarded,
+    Layout,
+    Repeated,
+    Sampled,
+    Scenario,
+    Variation,
+)
+from . import autograd, autotune, guards, huge, layout, samples, state
 from .inputs import argument_of, flattened, widened
 from .step import Run, Tensors, run_step
 
@@ -71,6 +81,9 @@ class ScenarioCall:
                 return bind(autotune.with_configs, places=places), None
             case Repeated(count, axes, powers):
                 return bind(huge.with_repeated_inputs, count=count, axes=axes, powers=powers), None
+            case Sampled(sample_file):
+                own = bind(samples.with_sampled_values, file=sample_file)
+                return own, own
         assert_never(variation)
 
     def _autograd_wrapper(self, variation: Autograd) -> Wrapper:

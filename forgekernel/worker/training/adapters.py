@@ -20,9 +20,17 @@ class View(NamedTuple):
     path: str
     transposed: bool
     shape: tuple[int, ...]
+    # With this, the values along the last axis move one place to the front, and it fills the end.
+    shifted_in: int | None = None
+    # Whether it takes the dtype of autocast while that is on, as the inputs of PyTorch's own operators do.
+    follows_autocast: bool = False
 
     def of(self, tensors: Tensors) -> torch.Tensor:
         tensor = tensors[self.path].transpose(1, 2) if self.transposed else tensors[self.path]
+        if self.shifted_in is not None:
+            tensor = torch.nn.functional.pad(tensor[..., 1:], (0, 1), value=self.shifted_in)
+        if self.follows_autocast and torch.is_autocast_enabled(tensor.device.type):
+            tensor = tensor.to(torch.get_autocast_dtype(tensor.device.type))
         return tensor if tensor.shape == self.shape else tensor.reshape(self.shape)
 
     def back(self, tensor: torch.Tensor, like: torch.Tensor) -> torch.Tensor:
@@ -71,6 +79,8 @@ class Adapter:
     outputs: list[View]
     # What the site returns, with tensors that hold no data.
     returned: Any
+    # One of the site's tensors, by which the card's outputs are divided.
+    divisor: View | None = None
 
     def around(self, kernel: Function, *, cast: bool = True) -> Runner:
         """With `cast`, the results get the dtypes that the site's own have."""
@@ -82,6 +92,8 @@ class Adapter:
             outputs = list(tensors_in(result).values())
             if len(outputs) != len(self.outputs):
                 raise TypeError(f"it returned {len(outputs)} tensors, and the card has {len(self.outputs)} outputs")
+            if self.divisor:
+                outputs = [each / self.divisor.of(tensors) for each in outputs]
             new = {
                 view.path: view.back(each, wanted[view.path]) for view, each in zip(self.outputs, outputs, strict=True)
             }

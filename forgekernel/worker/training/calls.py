@@ -2,6 +2,7 @@
 
 import contextlib
 import re
+import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
@@ -91,7 +92,7 @@ Runner = Callable[[Call], Any]
 
 
 class Ran(NamedTuple):
-    # What the function returned, and its tensors and gradients by name.
+    # What the function returned, with tensors that hold no data, and those tensors and the gradients by name.
     returned: Any
     results: Tensors
     # The inputs that the forward pass has changed, and the inputs and upstream gradients that the backward pass has.
@@ -104,20 +105,25 @@ def run_alone(
 ) -> Ran:
     """Run it on copies of the call's tensors. With `dtype`, they are converted, and autocast is off."""
 
-    def converted(tensor: torch.Tensor) -> torch.Tensor:
-        return tensor.detach().to(dtype if dtype and tensor.is_floating_point() else tensor.dtype)
+    def leaf_for(tensor: torch.Tensor) -> torch.Tensor:
+        """It only collects the gradient. A second copy of a model's logits in float64 would not fit on the GPU."""
+        one = tensor.new_zeros((), dtype=dtype if tensor.is_floating_point() else None)
+        return one.expand(tensor.shape).requires_grad_(tensor.requires_grad)
 
     def written(copies: Tensors, originals: Tensors) -> Tensors:
-        return {name: each.detach() for name, each in copies.items() if not same_bits(each, originals[name])}
+        pairs = ((name, each.detach(), originals[name]) for name, each in copies.items())
+        return {name: each for name, each, old in pairs if not same_bits(each.to(old.dtype), old)}
 
-    leaves = {name: converted(each).requires_grad_(each.requires_grad) for name, each in call.tensors().items()}
+    real = call.tensors()
+    leaves = {name: leaf_for(each) for name, each in real.items()}
     torch.manual_seed(seed)
     with Modes(call.modes.grad, {} if dtype else call.modes.autocast).entered():
-        inputs = {name: traced_copy(each) for name, each in leaves.items()}
+        inputs = {name: traced_copy(real[name], each) for name, each in leaves.items()}
         returned = run(call.with_tensors(inputs))
     outputs = tensors_in(returned, OUT)
     results = {name: each.detach().clone() for name, each in outputs.items()}
-    forward = {name: each.clone() for name, each in written(inputs, leaves).items()}
+    returned = with_tensors(returned, {name: each.detach().to("meta") for name, each in outputs.items()}, OUT)
+    forward = {name: each.clone() for name, each in written(inputs, real).items()}
     wanted = {name: each for name, each in leaves.items() if each.requires_grad}
     if not (backward and call.upstream and wanted):
         return Ran(returned, results, forward, [])
@@ -129,5 +135,16 @@ def run_alone(
         torch.autograd.backward([outputs[name] for name in upstream], list(upstream.values()))
     for name, leaf in wanted.items():
         results[f"grad_{name}"] = torch.zeros_like(leaf) if leaf.grad is None else leaf.grad.to_dense()
-    later = written(inputs | upstream, leaves | given)
+    later = written(inputs | upstream, real | given)
     return Ran(returned, results, forward, [name for name in later if name not in forward])
+
+
+@contextlib.contextmanager
+def noticing_triton() -> Iterator[set[bool]]:
+    """The set gains True if this thread launches a Triton kernel, which compiles anew for each other dtype."""
+    seen = set[bool]()
+    sys.setprofile(lambda frame, *_: seen.add(frame.f_globals.get("__name__", "").startswith("triton.runtime.")))
+    try:
+        yield seen
+    finally:
+        sys.setprofile(None)

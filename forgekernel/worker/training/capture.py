@@ -1,19 +1,20 @@
 """Carry out `forge capture` on a recorded step: profile it by site, match the sites to cards, and try the libraries."""
 
 import collections
+import itertools
 import statistics
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import torch
 
-from ..protocol.cards import Implementation
 from ..protocol.findings import it_raised
-from ..protocol.training import IDLE, Captured, CaptureRequest, LibraryTrial, Part
+from ..protocol.training import IDLE, Captured, CaptureRequest, Part
 from ..runtime.costs import CostModel
-from . import CannotStudy, attribution, checking, loading, matching, problems, samples, timing
+from . import CannotStudy, attribution, excerpts, libraries, loading, matching, problems, samples, timing
 from .attribution import Event, Owner
 from .calls import Call
+from .inner import InnerSite, inner_sites
 from .matching import Match
 from .samples import Key, Sample
 from .sites import Site, discover, intercepted
@@ -55,33 +56,25 @@ def _profile(step: Step, sites: Sequence[Site], keys: Sequence[Key]) -> tuple[di
     return attribution.divide(events, on_gpu=step.on_gpu), calls
 
 
-def _try_library(name: str, library: Implementation, sample: Sample, match: Match, own_ms: float) -> LibraryTrial:
-    assert sample.call is not None
-    try:
-        run = match.runner(library)
-        if faults := checking.check(run, sample.site.run, match.oracle(), sample.call).faults:
-            return LibraryTrial(name, None, f"It is wrong on this call. {faults[0]}")
-        return LibraryTrial(name, timing.call_ms(run, sample.call, on_gpu=match.workload.device == "cuda") / own_ms)
-    except Exception as error:
-        return LibraryTrial(name, None, it_raised(error))
-
-
-def _with_match(part: Part, sample: Sample, match: Match) -> Part:
-    assert sample.call is not None
+def _with_match(part: Part, site: Site, call: Call, match: Match) -> Part:
     workload, op = match.workload, loading.op_of(match.spec)
-    own_ms = timing.call_ms(sample.site.run, sample.call, on_gpu=workload.device == "cuda")
-    fitting = {name: each for name, each in match.card.libraries.items() if each.device in (None, workload.device)}
-    trials = [_try_library(name, each.implementation, sample, match, own_ms) for name, each in fitting.items()]
-    cost = CostModel(match.spec, op, op.oracle).declared(workload, "train" if sample.upstream else "fwd")
-    inputs = {view.path: part.inputs[view.path] for view in match.adapter.inputs.values()}
-    return replace(part, inputs=inputs, op=match.card.op, workload=workload, libraries=trials, **cost._asdict())
+    cost = CostModel(match.spec, op, op.oracle).declared(workload, "train" if part.upstream else "fwd")
+    return replace(
+        part,
+        inputs={view.path: part.inputs[view.path] for view in match.adapter.inputs.values()},
+        op=match.card.op,
+        workload=workload,
+        libraries=libraries.trials(site, call, match),
+        sample=excerpts.excerpt_of(call, match),
+        **cost._asdict(),
+    )
 
 
-def _with_problem(part: Part, sample: Sample) -> Part:
-    if sample.call is None:
+def _with_problem(part: Part, site: Site, call: Call | None) -> Part:
+    if call is None:
         return replace(part, no_problem="It has too many tensors, or sharded ones. Choose a site inside it.")
     try:
-        return replace(part, problem=problems.problem_of(sample.site, sample.call))
+        return replace(part, problem=problems.problem_of(site, call))
     except Exception as error:
         reason = str(error) if isinstance(error, CannotStudy) else f"It cannot be traced. {it_raised(error)}"
         return replace(part, no_problem=reason.partition("\n")[0])
@@ -90,20 +83,24 @@ def _with_problem(part: Part, sample: Sample) -> Part:
 def _worth_a_problem(parts: dict[int | str, Part], taken: Sequence[Sample], named: Sequence[Site]) -> list[int]:
     """The largest call of each of the largest sites that match no card. PyTorch's own come only if they are named."""
     largest: dict[Site, int] = {}
-    for which, part in sorted(parts.items(), key=lambda each: -each[1].forward_ms - each[1].backward_ms):
+    for which, part in sorted(parts.items(), key=lambda each: -each[1].ms):
         if isinstance(which, int) and part.op is None:
             largest.setdefault(taken[which].site, which)
-    own = [site for site, which in largest.items() if taken[which].call and not site.name.startswith("torch.")]
+    own = [site for site, which in largest.items() if taken[which].is_small and not site.name.startswith("torch.")]
     return [which for site, which in largest.items() if site in own[:_PROBLEMS] or site in named]
 
 
-def _parts(times: dict[Owner, float], taken: Sequence[Sample], matched: Sequence[int]) -> dict[int | str, Part]:
-    """A site that matches a card keeps the time of the sites inside it, since a kernel would replace them too."""
+def _parts(times: dict[Owner, float], taken: Sequence[Sample], described: Sequence[Part]) -> dict[int | str, Part]:
+    """A site that matches a card keeps the time of the sites inside it, since a kernel would replace them too.
+
+    The code between a module's layers is a part of its own only if it matches.
+    """
     parts: dict[int | str, Part] = {}
     for owner, ms in times.items():
-        which = next((each for each in owner.sites if each in matched), owner.sites[-1] if owner.sites else owner.part)
-        name = which if isinstance(which, str) else taken[which].site.name
-        part = parts.get(which, Part(name=name, forward_ms=0, backward_ms=0))
+        matched = (each for each in owner.sites if described[each].op)
+        others = (each for each in reversed(owner.sites) if not isinstance(taken[each].site, InnerSite))
+        which = next(itertools.chain(matched, others), owner.part)
+        part = parts.get(which) or (Part(name=which) if isinstance(which, str) else described[which])
         added = {"backward_ms": part.backward_ms + ms} if owner.backward else {"forward_ms": part.forward_ms + ms}
         parts[which] = replace(part, **added)  # type: ignore[arg-type]
     return parts
@@ -113,43 +110,39 @@ def run(request: CaptureRequest, step: Step, named: Sequence[Site], progress: Ca
     """Every rank runs the step equally often. Only rank 0 then goes on, and the others return None."""
     progress("finding the sites")
     sites = discover(step, named)
+    sites += inner_sites(step, sites)
     progress("timing the step")
     step.prepare()
     step_ms = statistics.median(timing.wall_ms(step.run) for _ in range(_TIMED_STEPS))
-    by_key = samples.take(step, sites)
-    times, calls = _profile(step, sites, list(by_key))
+    real = samples.Samples(step, sites)
+    times, calls = _profile(step, sites, list(real.by_key))
     ranks = torch.distributed.get_world_size() if samples.is_distributed() else 1
     if ranks > 1:
         torch.distributed.barrier()
         if torch.distributed.get_rank():
             return None
-    taken, matches, notes = list(by_key.values()), dict[int, Match](), list[str]()
-    for number, sample in enumerate(taken):
-        progress(f"matching {sample.site.name}")
-        try:
-            if sample.call and (match := matching.find(sample.site, sample.call, request.cards)):
-                matches[number] = match
-        except torch.OutOfMemoryError:
-            notes.append(f"{sample.site.name} was not compared with the cards, for lack of memory.")
+    taken, notes = list(real.by_key.values()), list[str]()
+    described = {
+        each.key: Part(name=each.site.name, calls=calls[number], inputs=each.inputs, upstream=each.upstream)
+        for number, each in enumerate(taken)
+    }
+    for sample, call, match in matching.matches(real, request.cards, progress, notes):
+        progress(f"trying the libraries at {sample.site.name}")
+        described[sample.key] = _with_match(described[sample.key], sample.site, call, match)
     # The profiler slows the host, so a CPU's times are scaled to the step's. A GPU's are as they were.
     busy_ms = sum(times.values())
     times = {owner: ms if step.on_gpu else ms * step_ms / busy_ms for owner, ms in times.items()}
     times |= {Owner(part=IDLE): max(0, step_ms - busy_ms)} if step.on_gpu else {}
-    parts = _parts(times, taken, list(matches))
-    for which, part in parts.items():
-        if isinstance(which, int):
-            progress(f"trying the libraries at {part.name}")
-            part = replace(part, calls=calls[which], inputs=taken[which].inputs, upstream=taken[which].upstream)
-            parts[which] = _with_match(part, taken[which], matches[which]) if which in matches else part
-    for which in _worth_a_problem(parts, taken, named):
+    parts = _parts(times, taken, list(described.values()))
+    for which in sorted(_worth_a_problem(parts, taken, named)):
         progress(f"tracing {parts[which].name}")
-        parts[which] = _with_problem(parts[which], taken[which])
+        parts[which] = _with_problem(parts[which], taken[which].site, real.call_of(taken[which]))
     unused = (each.name for each in named if not any(one.site.target is each.target for one in taken))
     notes += [f"The step never calls {name}." for name in unused]
     return Captured(
         trains_on="cuda" if step.on_gpu else "cpu",
         ranks=ranks,
         step_ms=step_ms,
-        parts=list(parts.values()),
+        parts=excerpts.within_the_bound(parts.values()),
         notes=notes,
     )

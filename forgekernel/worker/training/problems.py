@@ -211,6 +211,6 @@ def problem_of(site: Site, real: Call) -> str:
         return with_tensors(usual.returned, dict(zip(tensors_in(usual.returned, OUT), results, strict=True)), OUT)
 
     for trial in (call, variations.scaled(other, variations.TINY), variations.scaled(other, variations.LARGE)):
-        if faults := checking.check(run, site.run, None, trial).faults:
+        if faults := checking.Expected(site.run, None, trial).check(run).faults:
             raise CannotStudy(f"Its trace computes something else, as with a custom kernel or backward. {faults[0]}")
     return text

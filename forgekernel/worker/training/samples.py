@@ -1,19 +1,22 @@
-"""Keep one real call for each distinct way in which a step calls its sites."""
+"""Describe each distinct way in which a step calls its sites, and fetch one real call of it."""
 
 import functools
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 import torch
 
 from ..protocol.training import TensorFacts
-from .calls import Call
+from .calls import OUT, Call
 from .sites import Site, intercepted
 from .tape import Step
 from .values import Tensors, strided_copy, tensors_in
 
 # A site with more tensors is a whole block of a model, which no card describes.
 _MOST_TENSORS = 12
+# A step may fill the GPU, so a run of it keeps only about this much of the calls' inputs. Others wait for another run.
+KEPT_BYTES = 1 << 30
 _PLAIN = (torch.Tensor, torch.nn.Parameter)
 Key = tuple[object, ...]
 
@@ -21,9 +24,15 @@ Key = tuple[object, ...]
 @dataclass
 class Sample:
     site: Site
+    key: Key
     inputs: dict[str, TensorFacts]
+    # Whether its call can be kept, which needs few tensors and none that are sharded.
+    is_small: bool
+    # Reentrant checkpointing first calls a site without gradients, and then with them.
+    has_grad: bool
     upstream: dict[str, TensorFacts] = field(default_factory=dict)
-    call: Call | None = None
+    # For each place where it is called, the keys of the calls around it.
+    enclosed_by: set[frozenset[Key]] = field(default_factory=set)
 
 
 def facts_of(tensors: Tensors) -> dict[str, TensorFacts]:
@@ -44,32 +53,67 @@ def is_distributed() -> bool:
     return torch.distributed.is_available() and torch.distributed.is_initialized()
 
 
-def take(step: Step, sites: Sequence[Site]) -> dict[Key, Sample]:
-    samples: dict[Key, Sample] = {}
-    # A sharded model frees its parameters after each call.
-    copy = strided_copy if is_distributed() else torch.detach
+class Samples:
+    """`by_key` is in the order of the calls, so a site comes before those inside it."""
 
-    def keep(site: Site, call: Call) -> object:
-        key, tensors = key_of(site, call), call.tensors()
-        # Reentrant checkpointing first calls a site without gradients, and then with them.
-        if key in samples and not (call.modes.grad and (old := samples[key].call) and not old.modes.grad):
-            return site.run(call)
-        is_small = len(tensors) <= _MOST_TENSORS and all(type(each) in _PLAIN for each in tensors.values())
-        inputs = facts_of(tensors if is_small else tensors_in(call.arguments, modules=False))
-        sample = samples[key] = Sample(site, inputs, call=call.kept(copy) if is_small else None)
-        result = site.run(call)
+    def __init__(self, step: Step, sites: Sequence[Site]) -> None:
+        self._step, self._sites = step, sites
+        self.by_key, self._calls = dict[Key, Sample](), dict[Key, Call]()
+        # One rank cannot run the step again by itself, so it keeps every call now.
+        self._run(lambda _: is_distributed(), math.inf)
 
-        def note(name: str, grad: torch.Tensor | None) -> None:
-            sample.upstream |= {} if grad is None else facts_of({name: grad})
+    def call_of(self, sample: Sample) -> Call | None:
+        if sample.is_small and sample.key not in self._calls and not is_distributed():
+            keys = list(self.by_key)
+            later = set(keys[keys.index(sample.key) :])
+            self._calls.clear()
+            self._run(later.__contains__, KEPT_BYTES, sample.key)
+        return self._calls.get(sample.key)
 
-        for name, output in tensors_in(result, "out").items():
-            if output.grad_fn:
-                output.register_hook(functools.partial(note, name))
-        if sample.call:
-            sample.call.keep_upstream_of(result, torch.detach)
-        return result
+    def _run(self, is_wanted: Callable[[Key], bool], room: float, needed: Key | None = None) -> None:
+        # A sharded model frees its parameters after each call.
+        copy, around, kept = strided_copy if is_distributed() else torch.detach, list[Key](), set[Key]()
 
-    step.prepare()
-    with intercepted(sites, keep):
-        step.run()
-    return samples
+        def keep(site: Site, call: Call) -> object:
+            nonlocal room
+            sample = self._sample(site, call)
+            sample.enclosed_by.add(frozenset(around))
+            size = sum(each.nbytes for each in tensors_in(call.arguments, modules=False).values() if sample.is_small)
+            is_first = (sample.key, call.modes.grad) not in kept and call.modes.grad == sample.has_grad
+            if (
+                keeps := is_first
+                and sample.is_small
+                and is_wanted(sample.key)
+                and (size <= room or sample.key == needed)
+            ):
+                self._calls[sample.key], room = call.kept(copy), room - size
+            kept.add((sample.key, call.modes.grad))
+            around.append(sample.key)
+            try:
+                result = site.run(call)
+            finally:
+                around.pop()
+            for name, output in tensors_in(result, OUT).items() if is_first else ():
+                if output.grad_fn:
+                    output.register_hook(functools.partial(_note_upstream, sample, name))
+            if keeps:
+                self._calls[sample.key].keep_upstream_of(result, torch.detach)
+            return result
+
+        self._step.prepare()
+        with intercepted(self._sites, keep):
+            self._step.run()
+        self._step.clear_gradients()
+
+    def _sample(self, site: Site, call: Call) -> Sample:
+        if (key := key_of(site, call)) not in self.by_key:
+            tensors = call.tensors()
+            is_small = len(tensors) <= _MOST_TENSORS and all(type(each) in _PLAIN for each in tensors.values())
+            inputs = facts_of(tensors if is_small else tensors_in(call.arguments, modules=False))
+            self.by_key[key] = Sample(site, key, inputs, is_small, has_grad=False)
+        self.by_key[key].has_grad |= call.modes.grad
+        return self.by_key[key]
+
+
+def _note_upstream(sample: Sample, name: str, grad: torch.Tensor | None) -> None:
+    sample.upstream |= {} if grad is None else facts_of({name: grad})

@@ -38,6 +38,7 @@ def _forwarding_code(handler: Function, like: CodeType) -> CodeType:
 class Site:
     def __init__(self, name: str, owner: object, attribute: str) -> None:
         self.name, self._owner, self._attribute = name, owner, attribute
+        self.is_intercepted = False
         self.target = self.original = target = getattr(owner, attribute)
         if isinstance(target, FunctionType):
             own = target.__code__, target.__globals__, target.__name__, target.__defaults__, target.__closure__
@@ -87,10 +88,12 @@ class Site:
             new = staticmethod(receive) if isinstance(owner, type) else receive  # type: ignore[assignment]
         old = getattr(owner, attribute)
         setattr(owner, attribute, new)
+        self.is_intercepted = True
         try:
             yield
         finally:
             setattr(owner, attribute, old)
+            self.is_intercepted = False
 
 
 Handler = Callable[[Site, Call], Any]

@@ -16,6 +16,7 @@ from ..protocol.findings import Finding, it_raised
 from ..protocol.training import Stepped, StepRequest
 from ..stats.intervals import ratio_interval
 from . import CannotStudy, loading, matching, samples, timing
+from .inner import inner_sites
 from .samples import Key
 from .sites import Site, discover
 from .swaps import Incorrect, Replacement, Swaps
@@ -40,19 +41,19 @@ def _swapped(implementation: Implementation) -> Replacement:
 
 
 def _replacements(
-    request: StepRequest, step: Step, named: Mapping[str, Site]
+    request: StepRequest, step: Step, named: Mapping[str, Site], progress: Callable[[str], None], notes: list[str]
 ) -> dict[Site, dict[Key | None, Replacement]]:
     found = collections.defaultdict[Site, dict[Key | None, Replacement]](dict)
     for path, implementation in request.swaps.items():
         found[named[path]][None] = _swapped(implementation)
     unused, swapped = set(request.uses), [each.target for each in found]
-    sites = [each for each in discover(step, named.values()) if each.target not in swapped] if unused else []
-    for sample in samples.take(step, sites).values():
-        if sample.call and (match := matching.find(sample.site, sample.call, request.cards)):
+    if unused:
+        sites = [each for each in discover(step, named.values()) if each.target not in swapped]
+        taken = samples.Samples(step, [*sites, *inner_sites(step, sites)])
+        for sample, call, match in matching.matches(taken, request.cards, progress, notes):
             unused.discard(match.card.op)
             kernel = request.uses[match.card.op]
-            replacement = Replacement(_name_of(kernel), match.runner(kernel), match.oracle())
-            found[sample.site][sample.call.key()] = replacement
+            found[sample.site][call.key()] = Replacement(_name_of(kernel), match.runner(kernel), match.oracle())
     if unused:
         raise CannotStudy(
             f"No site of the step matches the card {min(unused)}, so its kernel would never be called. "
@@ -98,7 +99,7 @@ def run(request: StepRequest, step: Step, named: Mapping[str, Site], progress: C
     result = Stepped(trains_on="cuda" if step.on_gpu else "cpu", fault=None, tokens=step.tokens())
     try:
         progress("finding the sites")
-        replacements = _replacements(request, step, named)
+        replacements = _replacements(request, step, named, progress, result.notes)
         swaps = Swaps(step, replacements)
         swaps.check(progress)
         if unused := [each.name for each, own in replacements.items() if None in own and not swaps.checked[each.name]]:
@@ -114,4 +115,4 @@ def run(request: StepRequest, step: Step, named: Mapping[str, Site], progress: C
     except Exception as error:
         reason = f"The step could not be run with the replacements. {it_raised(error)}"
         return replace(result, fault="error", reasons=[reason], traceback=_frames_of(error))
-    return replace(result, checked=dict(swaps.checked), notes=list(swaps.notes))
+    return replace(result, checked=dict(swaps.checked), notes=[*result.notes, *swaps.notes])

@@ -14,12 +14,9 @@ from . import CannotStudy, checking, variations
 from .calls import Call, Runner
 from .checking import Findings
 from .overwrites import Reads
-from .samples import Key
+from .samples import KEPT_BYTES, Key
 from .sites import Site, intercepted
 from .tape import Step
-
-# A run of the step keeps copies of this much of the calls' inputs. Further calls wait for another run.
-_KEPT_BYTES = 1 << 30
 
 
 class Incorrect(Exception):
@@ -85,10 +82,11 @@ class Swaps:
             return result
 
         while True:
-            numbers, room = itertools.count(), _KEPT_BYTES
+            numbers, room = itertools.count(), KEPT_BYTES
             self._step.prepare()
             with self._intercepted(keep):
                 self._step.run()
+            self._step.clear_gradients()
             done += len(kept)
             while kept:
                 yield kept.pop(0)
@@ -122,7 +120,7 @@ class Swaps:
 
     def _check_call(self, site: Site, call: Call, replacement: Replacement, place: str, when: str = "") -> Findings:
         try:
-            found = checking.check(replacement.run, site.run, replacement.oracle, call)
+            found = checking.Expected(site.run, replacement.oracle, call).check(replacement.run)
         except CannotStudy as cause:
             raise CannotStudy(f"{site.name} cannot be checked, because {cause}") from None
         except Exception as error:

@@ -84,9 +84,12 @@ class Step:
         if self.on_gpu:
             torch.cuda.synchronize()
 
-    def run(self) -> None:
+    def clear_gradients(self) -> None:
         for optimizer in self.optimizers:
             optimizer.zero_grad()
+
+    def run(self) -> None:
+        self.clear_gradients()
         computed: dict[Source, torch.Tensor] = {}
         for number in range(len(self._entries)):
             self._run_entry(number, computed)

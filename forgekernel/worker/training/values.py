@@ -79,17 +79,24 @@ def strided_copy(tensor: torch.Tensor) -> torch.Tensor:
     return tensor.as_strided((span,), (1,)).clone().as_strided(tensor.shape, tensor.stride()).detach()
 
 
-class _Copy(torch.autograd.Function):
+def norm_of(tensor: torch.Tensor) -> float:
+    wide = tensor.detach() if tensor.is_floating_point() else tensor.float()
+    return float(torch.linalg.vector_norm(wide, dtype=torch.promote_types(wide.dtype, torch.float32)))
+
+
+class _Standing(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, tensor: torch.Tensor) -> torch.Tensor:
-        return strided_copy(tensor)
+    def forward(ctx: Any, tensor: torch.Tensor, values: torch.Tensor) -> torch.Tensor:
+        return values.detach()
 
     @staticmethod
-    def backward(ctx: Any, grad: torch.Tensor) -> torch.Tensor:
-        return grad
+    def backward(ctx: Any, grad: torch.Tensor) -> tuple[torch.Tensor, None]:
+        return grad, None
 
 
-def traced_copy(tensor: torch.Tensor) -> torch.Tensor:
-    """A strided copy that passes its gradient on, and that a kernel may write to."""
-    made: torch.Tensor = _Copy.apply(tensor)  # type: ignore[no-untyped-call]
+def traced_copy(tensor: torch.Tensor, leaf: torch.Tensor | None = None) -> torch.Tensor:
+    """A strided copy that a kernel may write to. It passes its gradient on to `leaf`, whose dtype it has, or back."""
+    leaf = tensor if leaf is None else leaf
+    values = strided_copy(tensor) if leaf.dtype == tensor.dtype else tensor.detach().to(leaf.dtype)
+    made: torch.Tensor = _Standing.apply(leaf, values)  # type: ignore[no-untyped-call]
     return made

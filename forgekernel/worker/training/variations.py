@@ -1,11 +1,12 @@
 """Vary a real call where the first batch and a new model's weights would hide a difference."""
 
+import math
 import re
 
 import torch
 
 from .calls import Call
-from .values import tensors_in
+from .values import norm_of, tensors_in
 
 _SPECIAL_INDEX = re.compile(r"(ignore|pad)\w*_(index|idx|id)$")
 # At this root mean square of the input an epsilon shows, and at that a soft cap does.
@@ -31,6 +32,6 @@ def scaled(call: Call, size: float) -> Call:
     """Its first floating-point argument gets this root mean square."""
     given = tensors_in(call.arguments, modules=False).items()
     for name, first in (each for each in given if each[1].is_floating_point()):
-        unit = first.detach().float() / first.detach().float().square().mean().sqrt().clamp(min=1e-30)
-        return call.with_tensors({name: (unit * size).to(first.dtype).requires_grad_(first.requires_grad)})
+        usual = max(norm_of(first) / math.sqrt(first.numel() or 1), 1e-30)
+        return call.with_tensors({name: (first.detach() * (size / usual)).requires_grad_(first.requires_grad)})
     return call

@@ -12,7 +12,7 @@ from forgekernel.errors import UsageError
 from forgekernel.util import config_files
 from forgekernel.worker.protocol.cards import Side
 from forgekernel.worker.protocol.gate import Target, Thresholds
-from forgekernel.worker.protocol.scenarios import ScenarioSettings
+from forgekernel.worker.protocol.scenarios import Sampled, ScenarioSettings
 from forgekernel.workflows.common.context import Context, new_seed, require_positive
 from forgekernel.workflows.gate.targets import archived_targets
 
@@ -89,10 +89,12 @@ def plan_check(
                 f"has no package {absent[0]}. Check the name, run forge at the top of its repository, or install it."
             )
     phase, workloads = in_phase(card, phase, workloads)
+    files = {each.name: context.workspace.sample_file(card.op, each.name) for each in workloads}
+    samples = {name: Sampled(str(file)) for name, file in files.items() if file.is_file()}
     return GatePlan(
         context=context,
         sides=[replace(each, waive=[*waived, *card.waivers_of(each.implementation)]) for each in sides],
-        scenarios=card.scenario_settings(thorough=thorough),
+        scenarios=card.scenario_settings(thorough=thorough, samples=samples),
         workloads=workloads,
         phase=phase,
         seed=new_seed() if seed is None else seed,

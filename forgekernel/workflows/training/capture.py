@@ -42,6 +42,10 @@ def capture(command: Sequence[str], *, sites: Sequence[str] = (), options: Optio
         for (_, op), parts in rows.items()
     ]
     overlays, notes = _write_overlays(host.workspace, cards, found.parts)
+    for part in (each for each in reversed(found.parts) if each.sample):
+        assert part.op and part.workload
+        host.workspace.state_folder()
+        write_file(host.workspace.sample_file(part.op, _name_of(part.workload)), part.sample)
     return Capture(
         command=list(command),
         hardware=hardware,
@@ -68,10 +72,6 @@ def _absent(card: Card, machine: Machine, device: str) -> list[LibrarySaving]:
     ]
 
 
-def _ms(part: Part) -> float:
-    return part.forward_ms + part.backward_ms
-
-
 def _savings(parts: Sequence[Part]) -> list[LibrarySaving]:
     """A library counts only if it runs on all of the site's shapes."""
     savings = []
@@ -79,7 +79,7 @@ def _savings(parts: Sequence[Part]) -> list[LibrarySaving]:
         if reason := next((each.reason for each in trials if each.reason), None):
             savings.append(LibrarySaving(trials[0].name, None, reason))
         else:
-            saved = (_ms(part) * (1 - (each.relative_time or 0)) for part, each in zip(parts, trials, strict=True))
+            saved = (part.ms * (1 - (each.relative_time or 0)) for part, each in zip(parts, trials, strict=True))
             savings.append(LibrarySaving(trials[0].name, sum(saved)))
     return sorted(savings, key=lambda each: (each.saves_ms is None, -(each.saves_ms or 0)))
 
@@ -90,17 +90,17 @@ def _site(parts: Sequence[Part], step_ms: float, peak: Peak | None, absent: list
             name=_name_of(each.workload) if each.workload else None,
             params=each.workload.params if each.workload else None,
             calls=each.calls,
-            ms=_ms(each),
+            ms=each.ms,
             inputs=each.inputs,
             upstream=each.upstream,
         )
-        for each in sorted(parts, key=_ms, reverse=True)
+        for each in sorted(parts, key=lambda each: -each.ms)
         if each.calls
     ]
     least = (one.calls * max(one.flops / peak.tflops / 1e9, one.bytes_moved / peak.gbps / 1e6) for one in parts if peak)
     return CapturedSite(
         name=parts[0].name,
-        ms=(ms := sum(map(_ms, parts))),
+        ms=(ms := sum(each.ms for each in parts)),
         share=ms / step_ms,
         forward_ms=sum(each.forward_ms for each in parts),
         backward_ms=sum(each.backward_ms for each in parts),

@@ -53,5 +53,6 @@ def site_card(card: Card, libraries: Iterable[str] = ()) -> SiteCard:
         forms=card.file.sites,
         parameters=list(card.parameters()),
         defaults=card.file.defaults,
+        ranges=card.scenario_settings(thorough=False).ranges,
         libraries={name: Library(each.implementation, each.table.device) for name, each in references.items()},
     )

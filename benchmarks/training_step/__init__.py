@@ -1,0 +1,1 @@
+"""Measure `capture` and `step` on two language models with random weights."""
