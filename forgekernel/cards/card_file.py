@@ -107,6 +107,8 @@ def read(path: Path) -> CardFile:
             each for each in (*file.outputs, *form.shifted, form.divided_by) if each and each not in form.axes
         ]:
             raise UsageError(f"{path}: the `axes` of a table [[sites]] lack {lacking[0]}. Add it.")
+        if unknown := form.at_most.keys() - " ".join(form.axes.values()).split():
+            raise UsageError(f"{path}: `at_most` of a table [[sites]] names {min(unknown)}, which its `axes` lack.")
     return file
 
 

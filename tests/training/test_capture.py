@@ -103,6 +103,18 @@ def test_the_code_between_the_layers_of_a_module_is_a_site(project, formula, is_
 
 @pytest.mark.slow
 @on_both_devices
+def test_a_tensor_that_only_looks_like_indices_does_no_harm(project, device):
+    """By its shapes the site is an embedding, whose oracle would read past the end of the table."""
+    site = "def scaled(table, places):\n    return table.mean(0) * (1 + places[..., None] / 1e6)\n\n\nclass Block("
+    project.edit("model.py", "class Block(", site)
+    project.edit(
+        "model.py", "self.embedding(tokens)", "self.embedding(tokens) + scaled(self.head.weight, tokens + 600)"
+    )
+    assert matches(project.run("capture", "--json", gpu=device == "cuda", expect=0).json) == MATCHES
+
+
+@pytest.mark.slow
+@on_both_devices
 def test_check_uses_a_sample_of_the_real_tensors(project, device):
     """An input's channel of outliers is usual in a trained model, and no random input has one."""
     gpu, flags = device == "cuda", ("--workload", "captured*", "--json")

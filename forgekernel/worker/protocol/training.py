@@ -31,6 +31,8 @@ class SiteForm:
     given: dict[str, object] = field(default_factory=dict)
     # For a kernel that lacks one of these options, the option's value is added to this input instead.
     added_to: dict[str, str] = field(default_factory=dict)
+    # The largest size of an axis. It spares the oracle a slow run on tensors that fit only by chance.
+    at_most: dict[str, int] = field(default_factory=dict)
     # The site moves each of these inputs one place to the front, as a loss does its labels. The value fills the end.
     shifted: dict[str, int] = field(default_factory=dict)
     # A further name in `axes`: one of the site's tensors, by which it divides the card's outputs.

@@ -47,8 +47,9 @@ def _profile(step: Step, sites: Sequence[Site], keys: Sequence[Key]) -> tuple[di
     events = []
     for each in profiler.kineto_results.events():
         on_gpu, linked = each.device_type() == torch._C._autograd.DeviceType.CUDA, each.linked_correlation_id()
-        # The others are calls of the CUDA runtime, and copies of the host's ranges.
-        if not each.is_user_annotation() if on_gpu else not linked:
+        # The others are copies of the host's ranges, or belong to CUDA and CUPTI, which number their own events.
+        is_of_cuda = linked or each.name().startswith("cuda") or each.device_index() < 0
+        if not (each.is_user_annotation() if on_gpu else is_of_cuda):
             times = each.start_ns(), each.start_ns() + each.duration_ns()
             node = each.sequence_nr(), each.fwd_thread_id()
             correlation = linked if on_gpu else each.correlation_id()

@@ -9,6 +9,7 @@ import torch
 from ..runtime import tolerance
 from . import CannotStudy
 from .calls import Call, Ran, Runner, noticing_triton, run_alone
+from .indices import with_checked_indices
 from .values import Tensors
 
 # Past this limit for a whole tensor, a check says little.
@@ -68,7 +69,7 @@ class Expected:
         self._own, self._call, truth = own, call, None
         try:
             with noticing_triton() as is_triton:
-                self._usual = run_alone(own, call)
+                self._usual = run_alone(with_checked_indices(own), call)
             if oracle and not any(is_triton):
                 with contextlib.suppress(Exception):
                     truth = run_alone(own, call, torch.float64)

@@ -17,6 +17,7 @@ from . import loading, variations
 from .adapters import Adapter, Sizes, View, fits
 from .calls import OUT, Call, Ran, Runner, noticing_triton, run_alone
 from .checking import precision
+from .indices import with_checked_indices
 from .samples import Key, Sample, Samples
 from .sites import Site
 from .values import Tensors, norm_of, tensors_in
@@ -86,7 +87,10 @@ def _with_autocast(views: dict[str, View], call: Call, outputs: Tensors) -> dict
 def _by_inputs(card: SiteCard, form: SiteForm, tensors: Tensors) -> Iterator[tuple[dict[str, View], Sizes]]:
     axes = {name: text for name, text in form.axes.items() if name not in card.card.outputs}
     for views, sizes in fits(axes, tensors, {}):
-        if all(tensors[views[name].path].is_floating_point() for name in card.card.differentiable if name in views):
+        trained = (tensors[views[name].path] for name in card.card.differentiable if name in views)
+        if all(map(torch.is_floating_point, trained)) and all(
+            sizes[each] <= most for each, most in form.at_most.items()
+        ):
             shifted = {name: views[name]._replace(shifted_in=value) for name, value in form.shifted.items()}
             yield views | shifted, sizes
 
@@ -116,9 +120,12 @@ def _trials(call: Call, outputs: Tensors) -> Iterator[Call]:
 
 
 def _agrees(match: Match, call: Call, own: Ran, limit: float) -> bool:
-    for backward in (False, True):
+    unused = call.tensors().keys() - {view.path for view in match.adapter.inputs.values()}
+    if any(norm_of(own.results[key]) for name in unused if (key := f"grad_{name}") in own.results):
+        return False
+    for backward, oracle in ((False, with_checked_indices(match.oracle())), (True, match.oracle())):
         try:
-            results = run_alone(match.oracle(), call, torch.float32, backward=backward).results
+            results = run_alone(oracle, call, torch.float32, backward=backward).results
         except torch.OutOfMemoryError:
             raise
         except Exception:  # These tensors are not the card's inputs.
