@@ -92,3 +92,10 @@ def test_show_with_another_shape_does_not_advise_measuring(archived):
     shown = forge(archived, "demo", "baseline", "--show", "--shape", "other", expect=1).out
     assert "Choose one of those below" in shown
     assert "--" not in shown
+
+
+def test_a_mistyped_backend_is_answered_with_those_of_the_whole_sweep():
+    table = b"seq,flash (ms),cudnn (ms)\n512,1.0,1.5\n1024,2.0,2.5\n"
+    with pytest.raises(UnreadableError, match=r"matches 'flsh'\. Select one of: flash_ms, cudnn_ms\.$"):
+        read_output(table, select="flsh", all_points=True)
+    assert list(read_output(table, select="cudnn_ms", all_points=True).workload_ms.values()) == [1.5, 2.5]

@@ -28,6 +28,8 @@ def choose(timings: list[Timing], select: str | None, unit: str | None, *, all_p
     entries = entries_of(timings)
     selector = Selector(entries)
     pool = entries if select is None else selector.matches(select)
+    if select and not pool and all_points and (names := choose(timings, None, unit, all_points=True).rivals):
+        raise UnreadableError(f"Nothing in the output matches '{select}'. Select one of: {_some(list(names))}.")
     if not pool:
         choices = _choices(selector, [[entry] for entry in contenders(entries) + unexplained(entries)], unit)
         raise UnreadableError(_listing(f"Nothing in the output matches '{select}'.", choices))

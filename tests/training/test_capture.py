@@ -1,6 +1,7 @@
 """`forge capture` on the example of the manual, and on scripts that differ from it."""
 
 import json
+import shutil
 import subprocess
 import sys
 
@@ -135,6 +136,17 @@ def test_check_uses_a_sample_of_the_real_tensors(project, device):
         "off by" in (done := subprocess.run([sys.executable, wrong["script"]], capture_output=True, text=True)).stdout
     )
     assert done.returncode == 1
+
+
+def test_a_sample_of_version_1_is_used(workspace):
+    (workspace / ".forge" / "samples" / "rms_norm").mkdir(parents=True)
+    shutil.copy(ROOT / "tests" / "formats" / "sample-1.pt", workspace / ".forge" / "samples" / "rms_norm" / "ours.pt")
+    (workspace / "operators" / "rms_norm").mkdir(exist_ok=True)
+    table = '[workloads.ours]\ndevice = "cpu"\nparams = { rows = 4, width = 16 }'
+    (workspace / "operators" / "rms_norm" / "card.toml").write_text(table)
+    plain = ROOT / "operators" / "rms_norm" / "references" / "torch.py"
+    checked = forge(workspace, "rms_norm", "check", plain, "--workload", "ours", "--json", expect=0).json
+    assert {each["name"]: each["outcome"] for each in checked["scenarios"]}["values/captured"] == "right"
 
 
 @pytest.mark.slow

@@ -93,6 +93,20 @@ def test_a_tensor_may_be_overwritten_only_if_nothing_reads_it_later(project, use
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("edit", [None, POST_NORM])
+def test_capture_passes_over_a_library_whose_writes_would_do_harm(project, edit):
+    if edit:
+        project.edit(*edit)
+    overlay = project.folder / "operators" / "rms_norm" / "card.toml"
+    overlay.parent.mkdir(parents=True)
+    overlay.write_text('[references.ours]\nfile = "../../kernels.py:norm_over_its_upstream"')
+    sites = project.run("capture", "--json", expect=0).json["sites"]
+    libraries = {each["name"]: each for site in sites if site["op"] == "rms_norm" for each in site["libraries"]}
+    harm = "It writes over the upstream gradient of out in the backward pass, which the step reads later."
+    assert (libraries["ours"]["reason"], libraries["torch"]["reason"]) == (harm if edit else None, None)
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("flag", "value", "cause"),
     [

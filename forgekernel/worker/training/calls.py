@@ -91,6 +91,17 @@ class Call:
 Runner = Callable[[Call], Any]
 
 
+class Write(NamedTuple):
+    # The path of an input, or of the output whose upstream gradient it is.
+    name: str
+    backward: bool
+
+    def by(self, writer: str) -> str:
+        is_upstream = re.match(rf"{OUT}\b", self.name)
+        what = f"the upstream gradient of {self.name}" if is_upstream else self.name
+        return f"{writer} writes over {what}{' in the backward pass' if self.backward else ''}"
+
+
 class Ran(NamedTuple):
     # What the function returned, with tensors that hold no data, and those tensors and the gradients by name.
     returned: Any
@@ -98,6 +109,13 @@ class Ran(NamedTuple):
     # The inputs that the forward pass has changed, and the inputs and upstream gradients that the backward pass has.
     written_forward: Tensors
     written_backward: list[str]
+
+    @property
+    def writes(self) -> list[Write]:
+        return [
+            *(Write(each, False) for each in self.written_forward),
+            *(Write(each, True) for each in self.written_backward),
+        ]
 
 
 def run_alone(

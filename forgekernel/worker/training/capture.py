@@ -16,7 +16,7 @@ from .attribution import Event, Owner
 from .calls import Call
 from .inner import InnerSite, inner_sites
 from .matching import Match
-from .samples import Key, Sample
+from .samples import Key, Sample, Samples
 from .sites import Site, discover, intercepted
 from .tape import Step
 
@@ -57,7 +57,7 @@ def _profile(step: Step, sites: Sequence[Site], keys: Sequence[Key]) -> tuple[di
     return attribution.divide(events, on_gpu=step.on_gpu), calls
 
 
-def _with_match(part: Part, site: Site, call: Call, match: Match) -> Part:
+def _with_match(part: Part, call: Call, match: Match) -> Part:
     workload, op = match.workload, loading.op_of(match.spec)
     cost = CostModel(match.spec, op, op.oracle).declared(workload, "train" if part.upstream else "fwd")
     return replace(
@@ -65,7 +65,6 @@ def _with_match(part: Part, site: Site, call: Call, match: Match) -> Part:
         inputs={view.path: part.inputs[view.path] for view in match.adapter.inputs.values()},
         op=match.card.op,
         workload=workload,
-        libraries=libraries.trials(site, call, match),
         sample=excerpts.excerpt_of(call, match),
         **cost._asdict(),
     )
@@ -115,7 +114,7 @@ def run(request: CaptureRequest, step: Step, named: Sequence[Site], progress: Ca
     progress("timing the step")
     step.prepare()
     step_ms = statistics.median(timing.wall_ms(step.run) for _ in range(_TIMED_STEPS))
-    real = samples.Samples(step, sites)
+    real = Samples(step, sites)
     times, calls = _profile(step, sites, list(real.by_key))
     ranks = torch.distributed.get_world_size() if samples.is_distributed() else 1
     if ranks > 1:
@@ -127,9 +126,12 @@ def run(request: CaptureRequest, step: Step, named: Sequence[Site], progress: Ca
         each.key: Part(name=each.site.name, calls=calls[number], inputs=each.inputs, upstream=each.upstream)
         for number, each in enumerate(taken)
     }
+    tried = dict[Key, libraries.Trials]()
     for sample, call, match in matching.matches(real, request.cards, progress, notes):
         progress(f"trying the libraries at {sample.site.name}")
-        described[sample.key] = _with_match(described[sample.key], sample.site, call, match)
+        described[sample.key] = _with_match(described[sample.key], call, match)
+        tried[sample.key] = libraries.trials(sample.site, call, match)
+        del call  # The next run of the step may need its memory.
     # The profiler slows the host, so a CPU's times are scaled to the step's. A GPU's are as they were.
     busy_ms = sum(times.values())
     times = {owner: ms if step.on_gpu else ms * step_ms / busy_ms for owner, ms in times.items()}
@@ -138,6 +140,11 @@ def run(request: CaptureRequest, step: Step, named: Sequence[Site], progress: Ca
     for which in sorted(_worth_a_problem(parts, taken, named)):
         progress(f"tracing {parts[which].name}")
         parts[which] = _with_problem(parts[which], taken[which].site, real.call_of(taken[which]))
+    real.release()
+    progress("looking for later reads of what the libraries overwrite")
+    trials = libraries.without_harmful_writes(step, sites, tried)
+    for which in (number for number, each in enumerate(taken) if each.key in trials and number in parts):
+        parts[which] = replace(parts[which], libraries=trials[taken[which].key])
     unused = (each.name for each in named if not any(one.site.target is each.target for one in taken))
     notes += [f"The step never calls {name}." for name in unused]
     return Captured(

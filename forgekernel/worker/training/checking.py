@@ -8,7 +8,7 @@ import torch
 
 from ..runtime import tolerance
 from . import CannotStudy
-from .calls import Call, Ran, Runner, noticing_triton, run_alone
+from .calls import Call, Ran, Runner, Write, noticing_triton, run_alone
 from .indices import with_checked_indices
 from .values import Tensors
 
@@ -21,9 +21,8 @@ class Findings:
     faults: list[str] = field(default_factory=list)
     # The results that the site's own code computes too inexactly for a close check.
     loose: list[str] = field(default_factory=list)
-    # The tensors that only the replacement writes to, in each pass.
-    written_forward: list[str] = field(default_factory=list)
-    written_backward: list[str] = field(default_factory=list)
+    # Those that only the replacement makes.
+    writes: list[Write] = field(default_factory=list)
 
 
 def precision(call: Call, results: Tensors) -> torch.dtype:
@@ -101,6 +100,9 @@ class Expected:
                     found.faults.append(f"The relative error of {name} is {size:.2e} in {where} (limit {limit:.2e}).")
         if found.faults and is_random(self._own, self._call, usual):
             raise CannotStudy("it draws random numbers, and the replacement's results differ. Set its dropout to 0.")
-        found.written_forward = [name for name in ran.written_forward if name not in usual.written_forward]
-        found.written_backward = [name for name in ran.written_backward if name not in usual.written_backward]
+        found.writes = [each for each in ran.writes if each not in usual.writes]
+        given = self._call.tensors()
+        for write in (each for each in found.writes if each.name in given):
+            if write.name.startswith("self.") or not given[write.name].is_floating_point():
+                found.faults.append(f"{write.by('It')}, which is needed again.")
         return found

@@ -66,9 +66,13 @@ class Samples:
         if sample.is_small and sample.key not in self._calls and not is_distributed():
             keys = list(self.by_key)
             later = set(keys[keys.index(sample.key) :])
-            self._calls.clear()
+            self.release()
             self._run(later.__contains__, KEPT_BYTES, sample.key)
         return self._calls.get(sample.key)
+
+    def release(self) -> None:
+        if not is_distributed():
+            self._calls.clear()
 
     def _run(self, is_wanted: Callable[[Key], bool], room: float, needed: Key | None = None) -> None:
         # A sharded model frees its parameters after each call.

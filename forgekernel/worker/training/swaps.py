@@ -11,7 +11,7 @@ import torch
 
 from ..protocol.findings import it_raised
 from . import CannotStudy, checking, variations
-from .calls import Call, Runner
+from .calls import Call, Runner, Write
 from .checking import Findings
 from .overwrites import Reads
 from .samples import KEPT_BYTES, Key
@@ -95,7 +95,7 @@ class Swaps:
 
     def check(self, progress: Callable[[str], None]) -> None:
         """Raise `Incorrect`, or `CannotStudy` if a replacement raises."""
-        writers, seen = dict[int, tuple[Findings, str]](), set[tuple[Site, Key]]()
+        writers, seen = dict[int, tuple[list[Write], str]](), set[tuple[Site, Key]]()
         for number, layer, site, call, replacement in self._calls():
             progress(f"checking {replacement.name} in {layer}")
             place = f"{replacement.name}, at {site.name} in {layer},"
@@ -108,12 +108,8 @@ class Swaps:
                     site, variations.scaled(other, variations.TINY), replacement, place, " on a tiny input"
                 )
             self.checked[site.name] += 1
-            for name, tensor in call.tensors().items():
-                is_lasting = name.startswith("self.") or not tensor.is_floating_point()
-                if is_lasting and name in (*found.written_forward, *found.written_backward):
-                    raise Incorrect(f"{place} writes over {name}, which is needed again.")
-            if found.written_forward or found.written_backward:
-                writers[number] = found, place
+            if found.writes:
+                writers[number] = found.writes, place
         if writers:
             progress("looking for later reads of what is overwritten")
             self._check_overwrites(writers)
@@ -131,17 +127,14 @@ class Swaps:
             self.notes[f"{site.name} itself computes {name} so inexactly that an error of 5% in it may pass."] = None
         return found
 
-    def _check_overwrites(self, writers: Mapping[int, tuple[Findings, str]]) -> None:
+    def _check_overwrites(self, writers: Mapping[int, tuple[list[Write], str]]) -> None:
         numbers, reads = itertools.count(), Reads()
 
         def fill(site: Site, call: Call, _: Replacement) -> object:
             writer = writers.get(next(numbers))
             return reads.run(site.run, call, *writer) if writer else site.run(call)
 
-        self._step.prepare()
-        with self._intercepted(fill), reads:
-            self._step.run()
-        # A Triton kernel's reads show only in the gradients.
-        has_nan = any(each.grad is not None and each.grad.to_dense().isnan().any() for each in self._step.parameters)
-        if found := reads.read or (reads.descriptions() if has_nan else []):
-            raise Incorrect(f"{found[0]}, which the step reads later.")
+        with self._intercepted(fill):
+            harmful = reads.in_step(self._step)
+        if harmful:
+            raise Incorrect(f"{harmful[0].write.by(harmful[0].place)}, which the step reads later.")
