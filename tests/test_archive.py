@@ -50,12 +50,10 @@ def test_a_version_1_card_and_configuration_open(tmp_path, card):
     }
 
 
-@pytest.mark.parametrize("op", [path.parts[-3] for path in COMMITTED])
-def test_the_committed_baseline_is_of_todays_card(op):
+@pytest.mark.parametrize("path", COMMITTED, ids=lambda path: path.parts[-3])
+def test_the_committed_baseline_is_of_todays_card(path):
     """Otherwise it is stale for every user: measure it again."""
-    operator = Workspace(ROOT).operator(op)
-    card = Card(operator)
-    baseline = next(each.baseline for each in store.read_all(operator) if "H100" in each.baseline.hardware)
+    card, baseline = Card(Workspace(ROOT).operator(path.parts[-3])), store.read_record(path)
     on_gpu = card.select_workloads([], has_gpu=True)
     assert baseline.definitions == {workload.name: card.definition(workload) for workload in on_gpu}
     assert all(
