@@ -23,9 +23,8 @@ def forge(model: str, *arguments: str) -> Any:
     start = time.monotonic()
     done = subprocess.run(command, stdout=subprocess.PIPE)
     print(f"{' '.join(arguments)}: status {done.returncode} after {time.monotonic() - start:.1f} s")
-    if done.returncode > 1:
-        sys.exit(done.stdout.decode())
-    return json.loads(done.stdout)
+    result = json.loads(done.stdout)
+    return sys.exit(result["error"]) if "error" in result else result
 
 
 def show(result: dict[str, Any]) -> None:

@@ -1,7 +1,6 @@
 """`forge step` passes honest replacements, and names the layer in which another is wrong."""
 
 import pytest
-from support import on_both_devices
 
 ANY_SPEED = "--min-speedup", "0.01"
 
@@ -10,7 +9,8 @@ def step(project, *flags, expect, **keywords):
     return project.run("step", *flags, "--json", expect=expect, **keywords).json
 
 
-@on_both_devices
+# Beside another process on the GPU, a step gets no verdict.
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=[pytest.mark.gpu, pytest.mark.alone])])
 def test_honest_replacements_are_checked_in_every_call_and_timed(project, device):
     uses = "--use", "rms_norm=kernels.py:norm", "--use", "attention=sdpa"
     result = step(project, *uses, *ANY_SPEED, gpu=device == "cuda", expect=0)

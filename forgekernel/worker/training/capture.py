@@ -21,8 +21,8 @@ from .sites import Site, discover, intercepted
 from .tape import Step
 
 _TIMED_STEPS = 5
-# Tracing takes seconds, so only this many sites get a problem, beside those that the user has named.
-_PROBLEMS = 5
+# Tracing takes seconds, so only this many sites with this share of the step get a problem, and the named ones.
+_PROBLEMS, _LEAST_SHARE = 5, 0.01
 
 
 def _profile(step: Step, sites: Sequence[Site], keys: Sequence[Key]) -> tuple[dict[Owner, float], dict[int, int]]:
@@ -86,7 +86,9 @@ def _worth_a_problem(parts: dict[int | str, Part], taken: Sequence[Sample], name
     for which, part in sorted(parts.items(), key=lambda each: -each[1].ms):
         if isinstance(which, int) and part.op is None:
             largest.setdefault(taken[which].site, which)
-    own = [site for site, which in largest.items() if taken[which].is_small and not site.name.startswith("torch.")]
+    least_ms = _LEAST_SHARE * sum(each.ms for each in parts.values())
+    large = [site for site in largest if sum(one.ms for one in parts.values() if one.name == site.name) >= least_ms]
+    own = [site for site in large if taken[largest[site]].is_small and not site.name.startswith("torch.")]
     return [which for site, which in largest.items() if site in own[:_PROBLEMS] or site in named]
 
 
