@@ -157,3 +157,6 @@ def test_a_training_command_is_captured_and_gated_there(make_site, kind):
     assert (site.root / "operators" / "rms_norm" / "card.toml").is_file()
     result = forge(site.root, "step", "--use", f"rms_norm={kernel}:norm", "--min-speedup", 0.01, *rest, expect=0).json
     assert result["checked"] == {"model.Norm.forward": 5}
+    flags = "--workload", "captured*", "--backend", "there", "--json"
+    scenarios = forge(site.root, "rms_norm", "check", f"{kernel}:norm_with_offset", *flags, expect=0).json["scenarios"]
+    assert {each["name"]: each["outcome"] for each in scenarios}["values/captured"] == "right"

@@ -12,8 +12,12 @@ def fixed_eps(x, weight, eps):
     return norm(x, weight, 1e-6)
 
 
+def norm_with_offset(x, weight, eps, offset=0.0):
+    return norm(x, offset + weight, eps)
+
+
 def norm_with_a_clamp(x, weight, eps, offset=0.0):
-    return norm(x.clamp(max=1e5), offset + weight, eps)
+    return norm_with_offset(x.clamp(max=1e5), weight, eps, offset)
 
 
 def dropout(self, x):

@@ -27,11 +27,15 @@ def test_a_step_turns_red_when_it_gets_slower_than_on_earlier_nights_or_wrong(pr
         folder = project.folder / "operators"
         return forge(folder, "nightly", "--out", "../out", "--json", expect=code, OMP_NUM_THREADS="1").json
 
+    def red(result):
+        """The host's own speed varies, which is a finding too, and never red."""
+        return [each for each in result["findings"] if each["red"]]
+
     assert night("return norm_forward(self, x)", 0)["gates"][0]["status"] == "passed"
-    (finding,) = night("return time.sleep(0.03) or norm_forward(self, x)", 1)["findings"]
+    (finding,) = red(night("return time.sleep(0.03) or norm_forward(self, x)", 1))
     assert (finding["problem"], finding["subject"]) == ("slower", f"{STEP} (model.Norm=ours.py:run)")
     assert "source_hash" in [each["what"] for each in finding["differences"]]
-    (finding,) = night("return norm_forward(self, x + 0.02 * (x - x.detach()))", 1)["findings"]
+    (finding,) = red(night("return norm_forward(self, x + 0.02 * (x - x.detach()))", 1))
     assert finding["problem"] == "wrong" and "grad_x is 2.00e-02" in finding["sentence"]
     (series,) = load_trends("decoder", workspace=project.folder).series
     assert len({each.run for each in series.points}) == 3 and series.key.window == "wall"
