@@ -17,6 +17,13 @@ OUT = "out"
 _LAYER_NUMBER = re.compile(r"\.layer_(id|idx|index|number)$")
 
 
+def on_upstream(result: object, handle: Callable[[str, torch.Tensor], torch.Tensor | None]) -> None:
+    """In the backward pass, `handle` gets each output's path and upstream gradient, and may return another gradient."""
+    for name, output in tensors_in(result, OUT).items():
+        if output.grad_fn:
+            output.register_hook(lambda grad, name=name: None if grad is None else handle(name, grad))
+
+
 class Modes(NamedTuple):
     """Autograd's mode, and the dtype of autocast on each device where it is on."""
 
@@ -67,12 +74,7 @@ class Call:
         return function(*(each for _, each in items[: self.positional]), **dict(items[self.positional :]))
 
     def keep_upstream_of(self, result: object, copy: Callable[[torch.Tensor], torch.Tensor] = strided_copy) -> None:
-        def keeper(name: str) -> Callable[[torch.Tensor | None], None]:
-            return lambda grad: None if grad is None else self.upstream.update({name: copy(grad)})
-
-        for name, output in tensors_in(result, OUT).items():
-            if output.grad_fn:
-                output.register_hook(keeper(name))
+        on_upstream(result, lambda name, grad: self.upstream.update({name: copy(grad)}))
 
     def settings(self) -> dict[str, object]:
         """The plain values among its arguments and their modules' attributes, apart from a layer's number."""

@@ -11,7 +11,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.weak import WeakIdKeyDictionary
 
-from .calls import OUT, Call, Runner, Write
+from .calls import Call, Runner, Write, on_upstream
 from .tape import Step
 from .values import strided_copy, tensors_in, traced_copy
 
@@ -74,7 +74,6 @@ class Reads(TorchDispatchMode):
             return upstream
 
         fill_inputs(backward=False)
-        for name, output in tensors_in(result, OUT).items():
-            if output.grad_fn and any(each.backward for each in writes):
-                output.register_hook(lambda grad, name=name: in_backward(name, grad))
+        if any(each.backward for each in writes):
+            on_upstream(result, in_backward)
         return result

@@ -1,6 +1,5 @@
 """Describe each distinct way in which a step calls its sites, and fetch one real call of it."""
 
-import functools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -8,7 +7,7 @@ from dataclasses import dataclass, field
 import torch
 
 from ..protocol.training import TensorFacts
-from .calls import OUT, Call
+from .calls import Call, on_upstream
 from .sites import Site, intercepted
 from .tape import Step
 from .values import Tensors, strided_copy, tensors_in
@@ -76,32 +75,29 @@ class Samples:
 
     def _run(self, is_wanted: Callable[[Key], bool], room: float, needed: Key | None = None) -> None:
         # A sharded model frees its parameters after each call.
-        copy, around, kept = strided_copy if is_distributed() else torch.detach, list[Key](), set[Key]()
+        copy, around, seen = strided_copy if is_distributed() else torch.detach, list[Key](), set[Key]()
 
         def keep(site: Site, call: Call) -> object:
             nonlocal room
             sample = self._sample(site, call)
             sample.enclosed_by.add(frozenset(around))
-            size = sum(each.nbytes for each in tensors_in(call.arguments, modules=False).values() if sample.is_small)
-            is_first = (sample.key, call.modes.grad) not in kept and call.modes.grad == sample.has_grad
-            if (
-                keeps := is_first
-                and sample.is_small
-                and is_wanted(sample.key)
-                and (size <= room or sample.key == needed)
-            ):
-                self._calls[sample.key], room = call.kept(copy), room - size
-            kept.add((sample.key, call.modes.grad))
+            is_first = (sample.key, call.modes.grad) not in seen and call.modes.grad == sample.has_grad
+            seen.add((sample.key, call.modes.grad))
+            kept = None
+            if is_first and sample.is_small and is_wanted(sample.key):
+                size = sum(each.nbytes for each in tensors_in(call.arguments, modules=False).values())
+                if size <= room or sample.key == needed:
+                    kept = self._calls[sample.key] = call.kept(copy)
+                    room -= size
             around.append(sample.key)
             try:
                 result = site.run(call)
             finally:
                 around.pop()
-            for name, output in tensors_in(result, OUT).items() if is_first else ():
-                if output.grad_fn:
-                    output.register_hook(functools.partial(_note_upstream, sample, name))
-            if keeps:
-                self._calls[sample.key].keep_upstream_of(result, torch.detach)
+            if is_first:
+                on_upstream(result, lambda name, grad: sample.upstream.update(facts_of({name: grad})))
+            if kept:
+                kept.keep_upstream_of(result, torch.detach)
             return result
 
         self._step.prepare()
@@ -117,7 +113,3 @@ class Samples:
             self.by_key[key] = Sample(site, key, inputs, is_small, has_grad=False)
         self.by_key[key].has_grad |= call.modes.grad
         return self.by_key[key]
-
-
-def _note_upstream(sample: Sample, name: str, grad: torch.Tensor | None) -> None:
-    sample.upstream |= {} if grad is None else facts_of({name: grad})

@@ -7,6 +7,8 @@ from typing import Any
 
 import torch
 
+from ..scenarios.step import through
+
 Tensors = dict[str, torch.Tensor]
 
 
@@ -84,19 +86,8 @@ def norm_of(tensor: torch.Tensor) -> float:
     return float(torch.linalg.vector_norm(wide, dtype=torch.promote_types(wide.dtype, torch.float32)))
 
 
-class _Standing(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, tensor: torch.Tensor, values: torch.Tensor) -> torch.Tensor:
-        return values.detach()
-
-    @staticmethod
-    def backward(ctx: Any, grad: torch.Tensor) -> tuple[torch.Tensor, None]:
-        return grad, None
-
-
 def traced_copy(tensor: torch.Tensor, leaf: torch.Tensor | None = None) -> torch.Tensor:
     """A strided copy that a kernel may write to. It passes its gradient on to `leaf`, whose dtype it has, or back."""
     leaf = tensor if leaf is None else leaf
     values = strided_copy(tensor) if leaf.dtype == tensor.dtype else tensor.detach().to(leaf.dtype)
-    made: torch.Tensor = _Standing.apply(leaf, values)  # type: ignore[no-untyped-call]
-    return made
+    return through(leaf, lambda _: values, lambda grad: grad)
