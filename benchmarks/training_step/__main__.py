@@ -37,6 +37,9 @@ def show(result: dict[str, Any]) -> None:
 def capture(model: str) -> None:
     captured = msgspec.convert(forge(model, "capture"), Capture)
     print_capture(captured, CAPTURED)
+    for site in (each for each in captured.sites if each.op):
+        ran = (f"{one.name} {one.saves_ms:.1f}, {one.adds_host_ms:.1f}" for one in site.libraries if not one.reason)
+        print(f"{site.op}, GPU ms saved and host ms added: {'; '.join(ran)}")
     others = [each for each in captured.sites if each.name not in ("torch.nn.modules.linear.Linear.forward", "idle")]
     matched, total = sum(each.ms for each in others if each.op), sum(each.ms for each in others)
     optimizer = next(each.ms for each in others if each.name == "optimizer")

@@ -7,6 +7,8 @@ from forgekernel.worker.protocol.training import TensorFacts
 
 # One call is timed only a few times, so a saving of less than this share of a site's time may be chance.
 _NOISE = 0.05
+# The host is the limit if the GPU works for less than this share of the step.
+BUSY_SHARE = 0.9
 
 
 class SiteWorkload(msgspec.Struct, frozen=True, kw_only=True):
@@ -26,6 +28,12 @@ class LibrarySaving(msgspec.Struct, frozen=True):
     # In the whole step. It is negative for a slower library, and None for one that did not run, for `reason`.
     saves_ms: float | None
     reason: str | None = None
+    # The host's further time to launch its calls, and the saving less an allowance for that. Libraries rank by this.
+    adds_host_ms: float = 0.0
+    net_ms: float = 0.0
+
+    def is_worthwhile(self, site_ms: float) -> bool:
+        return min(self.saves_ms or 0, self.net_ms) > _NOISE * site_ms
 
 
 class CapturedSite(msgspec.Struct, frozen=True, kw_only=True):
@@ -37,7 +45,7 @@ class CapturedSite(msgspec.Struct, frozen=True, kw_only=True):
     calls: int
     op: str | None
     workloads: list[SiteWorkload]
-    # The largest saving first.
+    # The largest net saving first.
     libraries: list[LibrarySaving]
     # The time of all its calls at the GPU's peak rates.
     roofline_ms: float | None
@@ -47,7 +55,7 @@ class CapturedSite(msgspec.Struct, frozen=True, kw_only=True):
 
     @property
     def best(self) -> LibrarySaving | None:
-        return next((each for each in self.libraries if (each.saves_ms or 0) > _NOISE * self.ms), None)
+        return next((each for each in self.libraries if each.is_worthwhile(self.ms)), None)
 
 
 class Capture(msgspec.Struct, frozen=True, kw_only=True):
@@ -68,13 +76,22 @@ class Capture(msgspec.Struct, frozen=True, kw_only=True):
         found = {}
         for op in dict.fromkeys(each.op for each in self.sites if each.op):
             sites = [each for each in self.sites if each.op == op]
-            savings = [{one.name: one.saves_ms for one in each.libraries if one.saves_ms is not None} for each in sites]
-            everywhere = (name for name in savings[0] if all(name in each for each in savings))
-            totals = {name: sum(each[name] for each in savings) for name in everywhere}
-            name = max(totals, key=totals.__getitem__, default=None)
-            if name and totals[name] > _NOISE * sum(each.ms for each in sites):
-                found[op] = LibrarySaving(name, totals[name])
+            ran = [{one.name: one for one in each.libraries if one.saves_ms is not None} for each in sites]
+            everywhere = (name for name in ran[0] if all(name in each for each in ran))
+            totals = (_total([each[name] for each in ran]) for name in everywhere)
+            worthwhile = (each for each in totals if each.is_worthwhile(sum(one.ms for one in sites)))
+            if best := max(worthwhile, key=lambda each: each.net_ms, default=None):
+                found[op] = best
         return found
+
+
+def _total(savings: list[LibrarySaving]) -> LibrarySaving:
+    return LibrarySaving(
+        savings[0].name,
+        sum(each.saves_ms or 0 for each in savings),
+        adds_host_ms=sum(each.adds_host_ms for each in savings),
+        net_ms=sum(each.net_ms for each in savings),
+    )
 
 
 class Estimate(msgspec.Struct, frozen=True):

@@ -152,7 +152,8 @@ class Gpu:
     def mark(self) -> None:
         self._marker.bitwise_xor_(self._marker)
 
-    def hold(self, duration_ms: float) -> None:
+    @staticmethod
+    def hold(duration_ms: float) -> None:
         torch.cuda._sleep(int(duration_ms * _CYCLES_PER_MS))
 
     @contextlib.contextmanager

@@ -80,6 +80,8 @@ class LibraryTrial:
     # Its time over that of the site's own code, on one real call. None if it failed, for this reason.
     relative_time: float | None
     reason: str | None = None
+    # How much longer the host takes to launch that call. It is 0 on a CPU.
+    added_host_ms: float = 0.0
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,6 +1,7 @@
 """Carry out `forge capture` on a recorded step: profile it by site, match the sites to cards, and try the libraries."""
 
 import collections
+import functools
 import itertools
 import statistics
 from collections.abc import Callable, Sequence
@@ -117,28 +118,30 @@ def run(request: CaptureRequest, step: Step, named: Sequence[Site], progress: Ca
     step.prepare()
     step_ms = statistics.median(timing.wall_ms(step.run) for _ in range(_TIMED_STEPS))
     real = Samples(step, sites)
-    times, calls = _profile(step, sites, list(real.by_key))
+    # The profiler slows all later launches, so it comes after the libraries' trials, unless other ranks would wait.
+    profiled = functools.cache(functools.partial(_profile, step, sites, list(real.by_key)))
     ranks = torch.distributed.get_world_size() if samples.is_distributed() else 1
     if ranks > 1:
+        profiled()
         torch.distributed.barrier()
         if torch.distributed.get_rank():
             return None
     taken, notes = list(real.by_key.values()), list[str]()
-    described = {
-        each.key: Part(name=each.site.name, calls=calls[number], inputs=each.inputs, upstream=each.upstream)
-        for number, each in enumerate(taken)
-    }
+    described = {each.key: Part(name=each.site.name, inputs=each.inputs, upstream=each.upstream) for each in taken}
     tried = dict[Key, libraries.Trials]()
     for sample, call, match in matching.matches(real, request.cards, progress, notes):
         progress(f"trying the libraries at {sample.site.name}")
         described[sample.key] = _with_match(described[sample.key], call, match)
         tried[sample.key] = libraries.trials(sample.site, call, match)
         del call  # The next run of the step may need its memory.
+    real.release()
+    progress("profiling the step")
+    times, calls = profiled()
     # The profiler slows the host, so a CPU's times are scaled to the step's. A GPU's are as they were.
     busy_ms = sum(times.values())
     times = {owner: ms if step.on_gpu else ms * step_ms / busy_ms for owner, ms in times.items()}
     times |= {Owner(part=IDLE): max(0, step_ms - busy_ms)} if step.on_gpu else {}
-    parts = _parts(times, taken, list(described.values()))
+    parts = _parts(times, taken, [replace(each, calls=calls[at]) for at, each in enumerate(described.values())])
     for which in sorted(_worth_a_problem(parts, taken, named)):
         progress(f"tracing {parts[which].name}")
         parts[which] = _with_problem(parts[which], taken[which].site, real.call_of(taken[which]))

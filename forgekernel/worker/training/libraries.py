@@ -19,7 +19,7 @@ Trials = dict[LibraryTrial, list[Write]]
 
 def trials(site: Site, call: Call, match: Match) -> Trials:
     device, expected, tried = match.workload.device, None, Trials()
-    own_ms = timing.call_ms(site.run, call, on_gpu=device == "cuda")
+    own = timing.call_time(site.run, call, on_gpu=device == "cuda")
     for name, library in match.card.libraries.items():
         if library.device not in (None, device):
             continue
@@ -28,7 +28,8 @@ def trials(site: Site, call: Call, match: Match) -> Trials:
             if (found := expected.check(run)).faults:
                 tried[LibraryTrial(name, None, f"It is wrong on this call. {found.faults[0]}")] = []
             else:
-                tried[LibraryTrial(name, timing.call_ms(run, call, on_gpu=device == "cuda") / own_ms)] = found.writes
+                ms, host_ms = timing.call_time(run, call, on_gpu=device == "cuda")
+                tried[LibraryTrial(name, ms / own.ms, added_host_ms=host_ms - own.host_ms)] = found.writes
         except Exception as error:
             tried[LibraryTrial(name, None, it_raised(error))] = []
     return tried

@@ -79,16 +79,19 @@ def _time(request: StepRequest, step: Step, swaps: Swaps, result: Stepped, progr
     order, looks = random.Random(), dict(request.sampling.looks)
     for _ in range(2):
         pair(timing.wall_ms)
-    end = time.monotonic() + request.sampling.budget_s
+    # On a GPU, the second half of the time goes to runs under the profiler.
+    share_s = request.sampling.budget_s / (2 if step.on_gpu else 1)
+    end = time.monotonic() + share_s
     while (count := len(result.wall_ms)) < min(looks) or time.monotonic() < end:
         ratios = [before / after for before, after in result.wall_ms]
         if request.stop_at and count in looks and ratio_interval(ratios, looks[count]).settles(request.stop_at):
             break
         progress(f"timing pair {count + 1}")
         result.wall_ms.append(pair(timing.wall_ms))
-        # The profiler slows the host, so GPU time has runs of its own.
-        if step.on_gpu:
-            result.gpu_ms.append(pair(timing.gpu_ms))
+    end = time.monotonic() + share_s
+    while step.on_gpu and (done := len(result.gpu_ms)) < count and (done < min(looks) or time.monotonic() < end):
+        progress(f"profiling pair {done + 1}")
+        result.gpu_ms.append(pair(timing.gpu_ms))
     for before, after in (pair(peak_bytes) for _ in range(2 if step.on_gpu else 0)):
         result.peak_memory_bytes.append((int(before), int(after)))
 

@@ -2,26 +2,35 @@
 
 import statistics
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 import torch
 
+from ..hardware.devices import Gpu
 from ..windows.busy import tracing
 from ..windows.timeline import union_ms
 from .calls import Call, Runner
-from .values import strided_copy, tensors_in
+from .values import Tensors, strided_copy, tensors_in
 
 _REPEATS = 7
 
 
+class CallTime(NamedTuple):
+    # On the device that trains, and the host's time to launch it, which is 0 on a CPU.
+    ms: float
+    host_ms: float
+
+
 def wall_ms(work: Callable[[], object]) -> float:
-    """`work` must wait for the GPU itself."""
+    """It does not wait for the GPU, unless `work` does."""
     start = time.perf_counter()
     work()
     return (time.perf_counter() - start) * 1000
 
 
 def gpu_ms(work: Callable[[], object]) -> float:
+    """The profiler stays attached to the process, and slows all its later launches. Read the clock before this."""
     torch.cuda.synchronize()
     with tracing() as activities:
         work()
@@ -29,22 +38,40 @@ def gpu_ms(work: Callable[[], object]) -> float:
     return union_ms(activities)
 
 
-def call_ms(run: Runner, call: Call, *, on_gpu: bool) -> float:
-    """The median time of the forward and the backward pass, on copies that are made outside of it."""
-    times = []
-    for _ in range(1 + _REPEATS):
+def _queued_ms(work: Callable[[], object], host_ms: float) -> float:
+    """GPU time without the profiler. The GPU waits until the host has launched all of the work."""
+    start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
+    Gpu.hold(2 * host_ms)
+    start.record()
+    work()
+    end.record()
+    end.synchronize()
+    return start.elapsed_time(end)
+
+
+def _repeats(run: Runner, call: Call, on_gpu: bool) -> Iterator[Callable[[], None]]:
+    """The forward and the backward pass, each time on copies that are made outside of it."""
+    for _ in range(_REPEATS):
         inputs = {name: strided_copy(each).requires_grad_(each.requires_grad) for name, each in call.tensors().items()}
         fresh = call.with_tensors(inputs)
         upstream = {name: strided_copy(each) for name, each in call.upstream.items()}
+        leaves = [each for each in inputs.values() if each.requires_grad]
 
-        def work(fresh: Call = fresh, upstream: dict[str, torch.Tensor] = upstream) -> None:
+        def work(fresh: Call = fresh, upstream: Tensors = upstream, leaves: list[torch.Tensor] = leaves) -> None:
             with call.modes.entered():
                 outputs = tensors_in(run(fresh), "out")
-            leaves = [each for each in fresh.tensors().values() if each.requires_grad]
             if upstream and leaves:
                 torch.autograd.grad(
                     [outputs[name] for name in upstream], leaves, [*upstream.values()], allow_unused=True
                 )
 
-        times.append((gpu_ms if on_gpu else wall_ms)(work))
-    return statistics.median(times[1:])
+        if on_gpu:
+            torch.cuda.synchronize()
+        yield work
+
+
+def call_time(run: Runner, call: Call, *, on_gpu: bool) -> CallTime:
+    host_ms = statistics.median(map(wall_ms, _repeats(run, call, on_gpu)))
+    if not on_gpu:
+        return CallTime(host_ms, 0.0)
+    return CallTime(statistics.median(_queued_ms(each, host_ms) for each in _repeats(run, call, on_gpu)), host_ms)

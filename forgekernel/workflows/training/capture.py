@@ -10,14 +10,17 @@ import tomli_w
 
 from forgekernel.cards import Card, Workload
 from forgekernel.errors import UsageError
-from forgekernel.training.records import Capture, CapturedSite, LibrarySaving, SiteWorkload
+from forgekernel.training.records import BUSY_SHARE, Capture, CapturedSite, LibrarySaving, SiteWorkload
 from forgekernel.util.atomic_write import write_file
 from forgekernel.worker.hardware.peaks import Peak, peak_of
 from forgekernel.worker.protocol.machine import Machine
-from forgekernel.worker.protocol.training import CaptureRequest, Part
+from forgekernel.worker.protocol.training import IDLE, CaptureRequest, Part
 from forgekernel.workflows.common.context import Host, Options
 from forgekernel.workflows.training.common import command_fields, hardware_of, machine_of, site_card
 from forgekernel.workspace import Workspace
+
+# Where the host is the limit, its time counts this many times as much as the GPU's.
+_HOST_WEIGHT = 10
 
 
 def capture(command: Sequence[str], *, sites: Sequence[str] = (), options: Options | None = None) -> Capture:
@@ -37,11 +40,14 @@ def capture(command: Sequence[str], *, sites: Sequence[str] = (), options: Optio
     for part in found.parts:
         rows[part.name, part.op].append(part)
     peak = peak_of(hardware) if found.trains_on == "cuda" else None
-    made = [
-        _site(parts, found.step_ms, peak, _absent(cards[op], machine, found.trains_on) if op else [])
-        for (_, op), parts in rows.items()
-    ]
+    idle = sum(each.ms for each in found.parts if each.name == IDLE) / found.step_ms
+    host_bound, made = 1 - idle < BUSY_SHARE, []
+    for (_, op), parts in rows.items():
+        absent = _absent(cards[op], machine, found.trains_on) if op else []
+        made.append(_site(parts, found.step_ms, peak, savings_of(parts, host_bound=host_bound) + absent))
     overlays, notes = _write_overlays(host.workspace, cards, found.parts)
+    if host_bound:
+        notes.append(f"The GPU is idle for {idle:.0%} of the step, so libraries that add host time rank low.")
     for part in (each for each in reversed(found.parts) if each.sample):
         assert part.op and part.workload
         host.workspace.state_folder()
@@ -72,19 +78,21 @@ def _absent(card: Card, machine: Machine, device: str) -> list[LibrarySaving]:
     ]
 
 
-def _savings(parts: Sequence[Part]) -> list[LibrarySaving]:
+def savings_of(parts: Sequence[Part], *, host_bound: bool) -> list[LibrarySaving]:
     """A library counts only if it runs on all of the site's shapes."""
     savings = []
     for trials in zip(*(each.libraries for each in parts), strict=False):
         if reason := next((each.reason for each in trials if each.reason), None):
             savings.append(LibrarySaving(trials[0].name, None, reason))
         else:
-            saved = (part.ms * (1 - (each.relative_time or 0)) for part, each in zip(parts, trials, strict=True))
-            savings.append(LibrarySaving(trials[0].name, sum(saved)))
-    return sorted(savings, key=lambda each: (each.saves_ms is None, -(each.saves_ms or 0)))
+            saved = sum(part.ms * (1 - (each.relative_time or 0)) for part, each in zip(parts, trials, strict=True))
+            added = sum(part.calls * each.added_host_ms for part, each in zip(parts, trials, strict=True))
+            net = saved - added * (_HOST_WEIGHT if host_bound else 1)
+            savings.append(LibrarySaving(trials[0].name, saved, adds_host_ms=added, net_ms=net))
+    return sorted(savings, key=lambda each: (each.saves_ms is None, -each.net_ms))
 
 
-def _site(parts: Sequence[Part], step_ms: float, peak: Peak | None, absent: list[LibrarySaving]) -> CapturedSite:
+def _site(parts: Sequence[Part], step_ms: float, peak: Peak | None, libraries: list[LibrarySaving]) -> CapturedSite:
     workloads = [
         SiteWorkload(
             name=_name_of(each.workload) if each.workload else None,
@@ -107,7 +115,7 @@ def _site(parts: Sequence[Part], step_ms: float, peak: Peak | None, absent: list
         calls=sum(each.calls for each in parts),
         op=parts[0].op,
         workloads=workloads,
-        libraries=_savings(parts) + absent,
+        libraries=libraries,
         roofline_ms=sum(least) or None,
         problem=next((each.problem for each in parts if each.problem), None),
         no_problem=next((each.no_problem for each in parts if each.no_problem), None),

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from forgekernel import verdict
 from forgekernel.results import WorkloadResult
 from forgekernel.submit import WorkerJob
-from forgekernel.training.records import Estimate, Measure, StepResult
+from forgekernel.training.records import BUSY_SHARE, Estimate, Measure, StepResult
 from forgekernel.training.replacements import Replacements
 from forgekernel.worker.protocol.gate import Sampling
 from forgekernel.worker.protocol.training import Stepped, StepRequest
@@ -18,8 +18,6 @@ from forgekernel.workflows.training.common import command_fields, hardware_of, m
 
 MIN_SPEEDUP = 0.98
 _BUDGET_S = 60.0
-# The host is the limit if the GPU works for less than this share of the step.
-_BUSY_SHARE = 0.9
 
 
 def gate_step(
@@ -110,7 +108,7 @@ def _with_speed(result: StepResult, stepped: Stepped, sampling: Sampling, min_sp
         judged, window="wall", pairs=len(stepped.wall_ms), reference_ms=wall.before.value, candidate_ms=wall.after.value
     )
     busy = measures["gpu_ms"].after.value / wall.after.value if stepped.gpu_ms else None
-    if host_bound := None if busy is None else busy < _BUSY_SHARE:
+    if host_bound := None if busy is None else busy < BUSY_SHARE:
         notes.append(f"The host is the limit: the GPU works for {busy:.0%} of the step, so less GPU time gains little.")
     return replace(
         result, **verdict.overall([judged]), workloads=[judged], measures=measures, host_bound=host_bound, notes=notes
