@@ -35,6 +35,9 @@ def shared_gpu(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("FORGE_LOCK_DIR", str(tmp_path_factory.mktemp("locks")))
         patch.setenv("FORGE_FOREIGN_WAIT_S", "0")
+        patch.setenv("FORGE_KEEP_WARM_S", "60")
+        # Page faults are most of the time of the scenarios with a long axis.
+        patch.setenv("THP_MEM_ALLOC_ENABLE", "1")
         yield
 
 

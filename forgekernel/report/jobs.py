@@ -1,10 +1,11 @@
 """Print the table of jobs in the terminal."""
 
 import shlex
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from forgekernel.report.terminal import console, print_table, say
 from forgekernel.report.text import one_line
+from forgekernel.worker.protocol.jobs import ForkServerStatus
 from forgekernel.workflows.jobs.status import JobStatus
 
 _WIDEST = 60
@@ -37,6 +38,12 @@ def print_jobs(jobs: Sequence[JobStatus], hidden: int = 0) -> None:
             say(out, f"No command is waiting for {each.id}. `forge jobs collect {each.id}` gives its result.", "yellow")
     if hidden:
         say(out, f"--all shows {hidden} earlier job(s) too.", "dim")
+
+
+def print_fork_servers(servers: Mapping[str, Sequence[ForkServerStatus]]) -> None:
+    for backend, each in ((backend, one) for backend, running in servers.items() for one in running):
+        what = f"On {backend}, the fork server {each.pid} keeps torch imported for {each.device} jobs"
+        say(console(), f"{what}, until none has come for {each.keep_s:g} s. FORGE_KEEP_WARM_S=0 starts none.", "dim")
 
 
 def _ago(age_s: float | None) -> str:

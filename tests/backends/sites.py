@@ -12,6 +12,7 @@ from servers import kill, lives, pids, until
 from support import Done, command, environment, forge
 
 from forgekernel.submit import open_backend
+from forgekernel.worker import persistent_server
 from forgekernel.workspace import Workspace
 
 KINDS = ("local", "ssh", "slurm")
@@ -99,7 +100,7 @@ class Site:
     def processes(self):
         """Those of this site's jobs, its agents and its clients, by the folder that they name or are in."""
         found = [pid for pid in self.noted("daemons") if lives(pid)]
-        for pid in pids():
+        for pid in {*pids()} - {each.pid for each in persistent_server.running()}:
             with contextlib.suppress(OSError):
                 arguments, cwd = Path(f"/proc/{pid}/cmdline").read_text(), Path(f"/proc/{pid}/cwd").readlink()
                 # ssh keeps its shared connection for the next command.
@@ -111,6 +112,10 @@ class Site:
         for client in self.clients:
             client.kill()
             client.communicate()
+        for server in persistent_server.running():
+            with contextlib.suppress(OSError):
+                if f"{self.outside}/" in Path(f"/proc/{server.pid}/cmdline").read_text():
+                    kill(server.pid)
         try:
             until(lambda: not self.processes(), 15)
         except AssertionError:

@@ -4,14 +4,14 @@ import contextlib
 import shutil
 import signal
 import subprocess
-from pathlib import Path
 
 import pytest
-from servers import kill, lives, stat_of, until
+from servers import kill, lives, until
 from sites import finished
 from support import ROOT, records
 
 from forgekernel.submit import ShellJob
+from forgekernel.worker.supervisor import processes
 
 
 def assert_no_daemon(site):
@@ -67,11 +67,10 @@ def test_a_killed_worker_is_not_blamed_on_the_kernel(ssh):
         + (card / "references" / "torch.py").read_text()
     )
     client = ssh.start("swiglu", "check", "kernel.py", "--seed", 987654321)
-    pid = until(lambda: ssh.noted("starts"))[0]
+    until(lambda: ssh.noted("starts"))
     assert not [file for file in ssh.remote.glob("jobs/*/*") if b"987654321" in file.read_bytes()]
-    while "coordinator.main" not in Path(f"/proc/{pid}/cmdline").read_text():
-        pid = int(stat_of(pid)[1])
-    kill(pid)
+    commands = processes.commands()
+    kill(next(pid for pid in ssh.processes() if "coordinator.main" in commands.get(pid, ())))
     until(lambda: not lives(ssh.noted("starts")[0]))
     ssh.release()
     assert finished(client, 0).json["verdict"] == "correct"

@@ -88,6 +88,7 @@ def test_a_job_that_stays_ends_when_its_client_falls_silent(local, monkeypatch):
     backend.validate()
     backend._host.config = replace(backend._host.config, python=str(python))
     monkeypatch.setattr(specs, "LEASE_S", 1.5)
+    monkeypatch.setenv("FORGE_KEEP_WARM_S", "0")
     with backend.converse(WorkerJob(gate_request("kernel.py", WatchRequest), 0.1), lambda stage: None) as conversation:
         time.sleep(2.5)
         assert conversation.receive(0) is None

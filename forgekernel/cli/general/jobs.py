@@ -35,16 +35,17 @@ def command(context: click.Context, /, **flags: object) -> int | None:
 @json_option
 def list_(everything: bool, backend: str | None, as_json: bool) -> int:
     """List the workspace's jobs, with their stage and their last progress."""
-    from forgekernel.workflows.jobs.commands import list_jobs
+    from forgekernel.workflows.jobs.commands import list_fork_servers, list_jobs
 
-    jobs = list_jobs(backend=backend)
+    jobs, servers = list_jobs(backend=backend), list_fork_servers(backend=backend)
     if as_json:
-        print_json({"schema_version": 1, "jobs": jobs})
+        print_json({"schema_version": 1, "jobs": jobs, "fork_servers": servers})
     else:
-        from forgekernel.report.jobs import print_jobs
+        from forgekernel.report.jobs import print_fork_servers, print_jobs
 
         shown = [each for each in jobs[:-_RECENT] if everything or not each.collected] + jobs[-_RECENT:]
         print_jobs(shown, len(jobs) - len(shown))
+        print_fork_servers(servers)
     return 0
 
 

@@ -11,13 +11,14 @@ import time
 from dataclasses import replace
 from pathlib import Path
 
-from .. import BOOT
+from .. import BOOT, persistent_server
 from ..message_queue import MessageQueue
 from ..protocol import codec
 from ..protocol.agent import AgentCalls, JobState, Manifest, Piece
 from ..protocol.gate import GateRequest, WatchReply
-from ..protocol.jobs import Beat, End, JobSpec
+from ..protocol.jobs import Beat, End, ForkServerStatus, JobSpec
 from ..protocol.machine import Machine
+from ..protocol.requests import CardRequest, ProfileRequest
 from ..supervisor import folder as files
 from ..supervisor import machine, processes
 from .mirror import Mirror
@@ -76,10 +77,13 @@ class Agent(AgentCalls):
         with contextlib.suppress(FileExistsError), (folder / files.ALIVE).open("xb") as alive:
             fcntl.flock(alive, fcntl.LOCK_EX)
             self.prepare(job, spec)
+            env = os.environ | {processes.MARKER: job, persistent_server.ADDRESS: ""}
+            if isinstance(request := spec.request, CardRequest) and not isinstance(request, ProfileRequest):
+                env |= persistent_server.start(spec.python or sys.executable, request.device, env | spec.env, spec.cwd)
             with (folder / files.OWN_LOG).open("ab") as log:
                 process = subprocess.Popen(
                     [sys.executable, BOOT, "supervisor.main", str(folder)],
-                    env=os.environ | {processes.MARKER: job},
+                    env=env,
                     stdin=subprocess.DEVNULL,
                     stdout=log,
                     stderr=log,
@@ -126,6 +130,9 @@ class Agent(AgentCalls):
         if not (posted := self.folder(job) / f"posted-{number}").exists():
             MessageQueue(self.folder(job), GateRequest, number).post(request)
             posted.touch()
+
+    def fork_servers(self) -> list[ForkServerStatus]:
+        return persistent_server.running()
 
     def is_full(self) -> bool:
         return files.is_full(self.root)

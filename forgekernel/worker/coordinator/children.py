@@ -6,38 +6,56 @@ import select
 import signal
 import socket
 import subprocess
+import sys
 import time
 from pathlib import Path
 
-from .. import BOOT
+from .. import BOOT, persistent_server
+from ..protocol import codec
 from ..protocol.findings import JobFailure
+from ..supervisor import processes
+from ..supervisor.folder import FORK_SERVER
 
-# glibc moves these thresholds with a process's history, which would give the two sides different page faults.
-_STEADY_HEAP = {"MALLOC_MMAP_THRESHOLD_": str(1 << 25), "MALLOC_TRIM_THRESHOLD_": str(1 << 30)}
 _KILL_LIMIT_S = 30.0
 _LOG_TAIL_BYTES = 6000
 
 
 class ForkServer:
-    def __init__(self, python: str, device: str, log: Path) -> None:
-        self.log = log
+    """It is a fork of the persistent server, if that answers within `wait_s`, and otherwise a new process."""
+
+    def __init__(self, python: str, device: str, log: Path, wait_s: float) -> None:
+        self.log, self._pid_file = log, log.with_name(FORK_SERVER)
+        self._process: subprocess.Popen[bytes] | None = None
+        log.touch()
+        if python == sys.executable and (forked := persistent_server.connect(wait_s)):
+            self.socket, self._pid = forked
+            codec.write(self._pid_file, self._pid)
+            return
         self.socket, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
         with theirs, log.open("wb") as output:
             try:
-                self.process = subprocess.Popen(
+                self._process = subprocess.Popen(
                     [Path(python).expanduser(), BOOT, "runtime.fork_server", str(theirs.fileno()), device],
                     stdin=subprocess.DEVNULL,
                     stdout=output,
                     stderr=output,
                     pass_fds=[theirs.fileno()],
-                    env=os.environ | _STEADY_HEAP,
+                    env=os.environ | persistent_server.STEADY_HEAP,
                 )
             except OSError as error:
                 raise JobFailure(f"Cannot start {python}: {error.strerror}. Name a Python that has torch.") from None
 
+    def exit_status(self) -> int:
+        """For a server that has died."""
+        return self._process.wait() if self._process else -signal.SIGKILL
+
     def close(self) -> None:
-        self.process.kill()
-        self.process.wait()
+        if self._process:
+            self._process.kill()
+            self._process.wait()
+        else:
+            processes.end_tree(self._pid)
+            self._pid_file.unlink()
         self.socket.close()
 
 
@@ -72,7 +90,7 @@ class Child:
             return None
         numbers = self._reported.split()
         if not numbers:
-            return self._server.process.wait()
+            return self._server.exit_status()
         return int(numbers[1]) if numbers[1:] else -signal.SIGKILL
 
     def process_id(self) -> int | None:

@@ -1,5 +1,6 @@
 """Check one side and time it against its targets. A side is compared only after it has passed every check."""
 
+import contextlib
 import statistics
 from collections.abc import Callable, Mapping
 from dataclasses import replace
@@ -12,7 +13,8 @@ from . import checking
 from .pairing import compare_steps
 from .reading import steps_per_block, take_reading, with_graph_window
 from .references import measure_references
-from .scenarios import run_scenarios
+from .sanitizer import Sanitizers
+from .scenarios import run_scenarios, start_sanitizers
 from .session import RunningSide, Session
 
 # By workload.
@@ -48,7 +50,10 @@ def evaluate_candidate(
     session: Session, request: GateRequest, side: RunningSide, targets: TargetsByWorkload
 ) -> SideResult:
     evaluation = _Evaluation(session, request, side, targets, SideResult())
-    return evaluation.run(evaluation.check_quickly if request.quick else evaluation.check_fully)
+    if request.quick:
+        return evaluation.run(evaluation.check_quickly)
+    with contextlib.closing(start_sanitizers(session, request.scenarios, side)) as sanitizers:
+        return evaluation.run(lambda: evaluation.check_fully(sanitizers))
 
 
 class _Evaluation:
@@ -101,7 +106,7 @@ class _Evaluation:
             self._result.checks.extend(checks)
         return seeds
 
-    def check_fully(self) -> None:
+    def check_fully(self, sanitizers: Sanitizers) -> None:
         session, side = self._session, self._side
         self._check_numbers(checking.RACE_REPEATS, _REPEATS_OF_A_CHECK_SHAPE)
         for workload in self._request.workloads:
@@ -110,7 +115,7 @@ class _Evaluation:
             self._compare(reading.windows)
             self._result.readings[workload.name] = with_graph_window(session, side, reading)
         # Scenarios come after the timing, which the code that they make a kernel compile could otherwise disturb.
-        self._check_scenarios()
+        self._check_scenarios(sanitizers)
         if any(each.python for each in self._request.sides):
             self._result.versions.update(side.runner().versions())
         session.progress("finishing")
@@ -121,12 +126,12 @@ class _Evaluation:
             if isinstance(target, RunningSide):
                 target.runner().release()
 
-    def _check_scenarios(self) -> None:
+    def _check_scenarios(self, sanitizers: Sanitizers) -> None:
         self._workload = None
         if self._request.scenarios is None:
             return
         self._release_targets()
-        reports = run_scenarios(self._session, self._request, self._request.scenarios, self._side)
+        reports = run_scenarios(self._session, self._request, self._request.scenarios, self._side, sanitizers)
         self._result.scenarios.extend(reports)
         if wrong := [each for each in reports if each.outcome == "wrong"]:
             self._workload = wrong[0].workload

@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 import time
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from .. import BOOT
@@ -26,18 +27,19 @@ _HAS_SOURCE_LINE = re.compile(r" in \S+:\d+")
 
 
 class Sanitizer:
-    def __init__(self, tool: str, run: SanitizedRun, stem: Path) -> None:
-        self._tool, self._log = tool, stem.with_suffix(".log")
+    """Its program imports torch at once, and waits for `begin` before it uses the GPU."""
+
+    def __init__(self, tool: str, python: str | None, stem: Path) -> None:
+        self._tool, self._stem, self._log = tool, stem, stem.with_suffix(".log")
         self._process: subprocess.Popen[bytes] | None = None
         if (program := inventory.cuda_tool("compute-sanitizer")) is None:
             return
-        codec.write(stem, run)
         flags = ["--tool", tool, "--log-file", str(self._log), "--report-api-errors", "no", "--show-backtrace", "no"]
         if tool == "memcheck":
             # Without padding, a read past one allocation may land in the next.
             flags += ["--padding", "256"]
         self._process = subprocess.Popen(
-            [program, *flags, run.side.python or sys.executable, BOOT, "runtime.sanitized", str(stem)],
+            [program, *flags, python or sys.executable, BOOT, "runtime.sanitized", str(stem)],
             # torch's allocator would hide the end of each tensor inside one of its large blocks.
             env=os.environ | {"PYTORCH_NO_CUDA_MEMORY_CACHING": "1"},
             stdin=subprocess.DEVNULL,
@@ -45,6 +47,9 @@ class Sanitizer:
             stderr=subprocess.DEVNULL,
             process_group=0,
         )
+
+    def begin(self, run: SanitizedRun) -> None:
+        codec.write(self._stem, run)
 
     def result(self, deadline: float) -> Observation:
         if self._process is None:
@@ -59,6 +64,31 @@ class Sanitizer:
         if self._process and self._process.returncode is None:
             os.killpg(self._process.pid, signal.SIGKILL)
             self._process.wait()
+
+
+class Sanitizers:
+    """Those of one side. The first of each tool starts early, so that its import does not hold up the verdict."""
+
+    def __init__(self, tools: Sequence[str], python: str | None, new_path: Callable[[str], Path]) -> None:
+        self._tools, self._python, self._new_path = tools, python, new_path
+        self._started: list[Sanitizer] = []
+        self._waiting = self._start()
+
+    def _start(self) -> dict[str, Sanitizer]:
+        started = {f"memory/{tool}": Sanitizer(tool, self._python, self._new_path(tool)) for tool in self._tools}
+        self._started += started.values()
+        return started
+
+    def begin(self, run: SanitizedRun) -> dict[str, Sanitizer]:
+        """By the name of each one's scenario."""
+        taken, self._waiting = self._waiting or self._start(), {}
+        for each in taken.values():
+            each.begin(run)
+        return taken
+
+    def close(self) -> None:
+        for each in self._started:
+            each.stop()
 
 
 def read_log(tool: str, log: str, status: int | None) -> Observation:

@@ -1,6 +1,5 @@
 """Run every scenario on a candidate that has passed its other checks, and report each by name."""
 
-import contextlib
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -23,7 +22,7 @@ from ..protocol.scenarios import (
     small_workload,
 )
 from . import scenario_list
-from .sanitizer import Sanitizer
+from .sanitizer import Sanitizers
 from .session import RunningSide, Session
 
 # The FLOPs and the bytes, by the card's counts, up to which the oracle takes a few seconds at most.
@@ -46,15 +45,20 @@ _UNCONFIRMED = (
 )
 
 
+def start_sanitizers(session: Session, settings: ScenarioSettings | None, side: RunningSide) -> Sanitizers:
+    tools = ["memcheck", "racecheck", "initcheck"] if settings and settings.thorough else ["memcheck"]
+    return Sanitizers(tools if settings and session.on_gpu else [], side.side.python, session.new_path)
+
+
 def run_scenarios(
-    session: Session, request: GateRequest, settings: ScenarioSettings, side: RunningSide
+    session: Session, request: GateRequest, settings: ScenarioSettings, side: RunningSide, sanitizers: Sanitizers
 ) -> list[ScenarioReport]:
     suite, done = _Suite(session, request, settings, side), []
     for workload in request.workloads:
         small = small_workload(workload, settings.ranges)
         if (facts := (small.dtype, small.params, small.no_grad, settings.samples.get(workload.name))) not in done:
             done.append(facts)
-            suite.run(workload, small)
+            suite.run(workload, small, sanitizers)
             suite.run_options(small)
     return list(suite.reports.values())
 
@@ -67,7 +71,7 @@ class _Suite:
         self._called: list[Scenario] = []
         self.reports: dict[str, ScenarioReport] = {}
 
-    def run(self, timed: Workload, small: Workload) -> None:
+    def run(self, timed: Workload, small: Workload, sanitizers: Sanitizers) -> None:
         session, settings = self._session, self._settings
         session.workload = self._timed = timed
         base = Scenario(
@@ -86,25 +90,26 @@ class _Suite:
         shapes += scenario_list.shapes_of_checks(base, timed, self._request.checks, settings.ranges)
         autotuned = self._side.runner().autotuned()
         winners = Configs({name: each.winner for name, each in autotuned.items()})
-        # Counted before the sanitizers start, whose processes would look foreign.
+        # Counted before the sanitizers begin, whose processes would look foreign.
         self._gpu_is_shared = session.on_gpu and session.count_foreign_processes() > 0
-        with contextlib.ExitStack() as stack:
-            sanitizers = self._start_sanitizers([replace(each, variations=[winners]) for each in shapes], stack)
-            for shape in shapes[:2]:
-                self._check_configs(shape, {name: each.configs for name, each in autotuned.items()})
-            for choices in scenario_list.scenarios_of(base, self._request.card.for_workload(small), outline, settings):
-                self._check_first_that_fits(choices)
-            for shape in shapes if session.on_gpu or settings.thorough else ():
-                self._check(replace(shape, name=_GUARDS, variations=[Guarded()]))
-            if session.on_gpu:
-                self._check_huge(base)
-            for name, sanitizer in sanitizers.items():
-                session.progress(f"{timed.name}: {name}")
-                deadline = min(self._last_start, time.monotonic() + _SANITIZER_S)
-                seen = sanitizer.result(deadline)
-                if name == "memory/initcheck" and seen.outcome == "wrong" and self.reports[_GUARDS].outcome != "wrong":
-                    seen = Observation("skipped", f"{seen.sentence} {_UNCONFIRMED}")
-                self._report(replace(shapes[1], name=name, variations=[winners]), seen)
+        # They run beside the other scenarios, since nothing is timed any more.
+        steps = [replace(each, variations=[winners]) for each in shapes]
+        running = sanitizers.begin(SanitizedRun(self._request.card, self._side.side, steps))
+        for shape in shapes[:2]:
+            self._check_configs(shape, {name: each.configs for name, each in autotuned.items()})
+        for choices in scenario_list.scenarios_of(base, self._request.card.for_workload(small), outline, settings):
+            self._check_first_that_fits(choices)
+        for shape in shapes if session.on_gpu or settings.thorough else ():
+            self._check(replace(shape, name=_GUARDS, variations=[Guarded()]))
+        if session.on_gpu:
+            self._check_huge(base)
+        for name, sanitizer in running.items():
+            session.progress(f"{timed.name}: {name}")
+            deadline = min(self._last_start, time.monotonic() + _SANITIZER_S)
+            seen = sanitizer.result(deadline)
+            if name == "memory/initcheck" and seen.outcome == "wrong" and self.reports[_GUARDS].outcome != "wrong":
+                seen = Observation("skipped", f"{seen.sentence} {_UNCONFIRMED}")
+            self._report(replace(shapes[1], name=name, variations=[winners]), seen)
 
     def run_options(self, small: Workload) -> None:
         """Try each option that the kernel names, and then all that were right at once."""
@@ -265,16 +270,6 @@ class _Suite:
                 if seen.outcome != "right":
                     seen = replace(seen, sentence=f"Its config {place} is {configs[kernel][place]}. {seen.sentence}")
                 self._report(alone, seen)
-
-    def _start_sanitizers(self, steps: list[Scenario], stack: contextlib.ExitStack) -> dict[str, Sanitizer]:
-        """They run beside the other scenarios, since nothing is timed any more."""
-        if not self._session.on_gpu:
-            return {}
-        run, started = SanitizedRun(self._request.card, self._side.side, steps), {}
-        for tool in ("memcheck", "racecheck", "initcheck") if self._settings.thorough else ("memcheck",):
-            started[f"memory/{tool}"] = sanitizer = Sanitizer(tool, run, self._session.new_path(tool))
-            stack.callback(sanitizer.stop)
-        return started
 
     def _check_huge(self, base: Scenario) -> None:
         scenarios = [replace(base, name="shape/huge")]

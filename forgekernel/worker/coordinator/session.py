@@ -155,7 +155,7 @@ class Session:
         python = python or sys.executable
         if python not in self._fork_servers:
             log = self.new_path("fork-server").with_suffix(".log")
-            self._fork_servers[python] = ForkServer(python, self._request.device, log)
+            self._fork_servers[python] = ForkServer(python, self._request.device, log, self.timeout_s / 2)
         self._children.append(Child(self._fork_servers[python], role, self.new_path(role).with_suffix(".log")))
         return self._children[-1]
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from .gate import GateRequest, WatchReply
-from .jobs import Beat, End, JobSpec
+from .jobs import Beat, End, ForkServerStatus, JobSpec
 from .machine import Machine
 
 # By path below the tree: ["file" or "program", digest], or ["link", target].
@@ -72,6 +72,9 @@ class AgentCalls(Protocol):
 
     def logs(self, job: str) -> list[str]:
         """List the names of the job's logs."""
+
+    def fork_servers(self) -> list[ForkServerStatus]:
+        """List the user's fork servers that stay between jobs."""
 
     def is_full(self) -> bool:
         """Say whether the disk of the jobs' folders is full."""

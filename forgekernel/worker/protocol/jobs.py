@@ -104,3 +104,22 @@ class End:
 class Queued:
     schema_version: ClassVar[int] = 1
     slurm_id: str
+
+
+@dataclass(frozen=True)
+class JobContext:
+    """What a job tells the persistent fork server, so that its processes are as if it had started them itself."""
+
+    python: str
+    cwd: str
+    shared_env: dict[str, str]
+    own_env: dict[str, str]
+
+
+@dataclass(frozen=True)
+class ForkServerStatus:
+    pid: int
+    python: str
+    device: str
+    # It ends when no job has asked for it for this long.
+    keep_s: float

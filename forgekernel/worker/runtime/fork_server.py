@@ -1,4 +1,4 @@
-"""Import torch once for a job, and fork the checker and the runners from there. This process never touches the GPU."""
+"""Import torch once, and fork the checker and the runners from there. This process never touches the GPU."""
 
 import contextlib
 import gc
@@ -7,6 +7,8 @@ import os
 import signal
 import socket
 
+from ..supervisor import processes
+
 # What torch imports only in a first backward, which takes up to a second.
 _LATE_IMPORTS = ("torch.fx.experimental.symbolic_shapes",)
 # Not for the CPU, which takes no trace, and where a kernel may have to set TRITON_INTERPRET before Triton is imported.
@@ -14,21 +16,32 @@ _GPU_IMPORTS = ("torch._inductor.config", "triton", "triton.language")
 
 
 def main(socket_fd: str, device: str) -> None:
+    import_torch(device)
+    fork_on_request(socket.socket(fileno=int(socket_fd)))
+
+
+def import_torch(device: str) -> None:
     # Imports make little garbage, and looking for it takes a quarter of their time.
     gc.disable()
-    from . import serve
-
+    importlib.import_module(".serve", __package__)
     for name in _LATE_IMPORTS + (_GPU_IMPORTS if device == "cuda" else ()):
         with contextlib.suppress(ImportError):
             importlib.import_module(name)
     # A collection in a child would write to every object, and so copy every page.
     gc.freeze()
     gc.enable()
+
+
+def fork_on_request(coordinator: socket.socket) -> None:
+    """It returns only in a checker or a runner, when that has done its work."""
+    from . import serve
+
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
-    with socket.socket(fileno=int(socket_fd)) as coordinator:
+    with coordinator:
         while True:
             role, descriptors, _, _ = socket.recv_fds(coordinator, 64, 4)
             if not role:
+                processes.end_descendants()
                 os._exit(0)
             if os.fork() == 0:
                 break

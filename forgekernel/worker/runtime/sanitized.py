@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import time
 from pathlib import Path
 
 import torch
@@ -10,11 +11,17 @@ from ..protocol import codec
 from ..protocol.runtime import SanitizedRun
 from ..scenarios.calls import ScenarioCall
 from ..scenarios.step import by_name
+from .fork_server import import_torch
 from .loader import load_op, load_side
+
+_POLL_S = 0.02
 
 
 def main(run_file: str) -> None:
-    request = codec.loads(SanitizedRun, Path(run_file).read_bytes())
+    """It starts before the file exists, and leaves the GPU alone until then."""
+    import_torch("cuda")
+    while (request := codec.read(SanitizedRun, Path(run_file))) is None:
+        time.sleep(_POLL_S)
     card = request.card.for_workload(request.scenarios[0].workload)
     op, run = load_op(card), by_name(load_side(request.side, card), card.outputs, card.state)
     completed = 0

@@ -4,6 +4,7 @@ import errno
 import os
 from pathlib import Path
 
+from ..protocol import codec
 from ..protocol.jobs import FailureKind
 
 NO_SPACE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
@@ -23,6 +24,8 @@ CANCEL = "cancel"
 ALIVE = "alive"
 # Touched regularly by the client of a long-lived job, to keep that job alive.
 LEASE = "lease"
+# The process id of the job's fork server, while that is no descendant of the supervisor.
+FORK_SERVER = "fork-server.pid"
 REQUEST, RESULT = "request.json", "result.json"
 STDOUT, STDERR, OWN_LOG = "stdout", "stderr", "supervisor.log"
 # The buffer of the tensor channel, where CUDA IPC is not used.
@@ -35,6 +38,10 @@ class Stop(Exception):
     def __init__(self, kind: FailureKind, text: str) -> None:
         super().__init__(text)
         self.kind = kind
+
+
+def fork_server_of(folder: Path) -> int | None:
+    return codec.read(int, folder / FORK_SERVER)
 
 
 def is_full(folder: Path | str) -> bool:

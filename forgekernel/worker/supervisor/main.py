@@ -8,7 +8,7 @@ import sys
 from dataclasses import replace
 from pathlib import Path
 
-from .. import BOOT, atomic_write
+from .. import BOOT, atomic_write, persistent_server
 from ..hardware import locks
 from ..protocol import codec, tasks, version_1
 from ..protocol.caches import WarmupRequest
@@ -100,6 +100,10 @@ class _Job:
     def _run(self) -> None:
         spec, heartbeat = self._spec, self._heartbeat
         heartbeat.tick()
+        try:
+            persistent_server.keep_s(os.environ)
+        except ValueError as error:
+            raise Stop("misconfigured", str(error)) from None
         here, stays = self._machine(), spec.lease_s is not None
         uuids = here.interchangeable_gpus if spec.takes_gpu else []
         if uuids and _has_several_processes(spec.request):

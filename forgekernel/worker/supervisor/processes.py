@@ -33,6 +33,10 @@ def _of_each_process(name: str) -> Iterator[tuple[int, bytes]]:
         yield int(folder.name), content
 
 
+def commands() -> dict[int, list[str]]:
+    return {pid: os.fsdecode(words).split("\0") for pid, words in _of_each_process("cmdline")}
+
+
 def descendants(*ancestors: int) -> dict[int, int]:
     """Return each descendant's CPU time in clock ticks by pid, including that of its children that have ended."""
     children: dict[int, dict[int, int]] = {}
@@ -57,6 +61,13 @@ def end_descendants() -> None:
         return list(descendants(os.getpid()))
 
     _kill_all(remaining)
+
+
+def end_tree(root: int) -> None:
+    """End a process that adopts and reaps its orphans, and before it all of its descendants."""
+    _kill_all(lambda: list(descendants(root)))
+    with contextlib.suppress(ProcessLookupError):
+        os.kill(root, signal.SIGKILL)
 
 
 def end_marked(value: str, variable: str = MARKER) -> None:

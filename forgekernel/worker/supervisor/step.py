@@ -79,6 +79,8 @@ def run(
         with contextlib.suppress(ProcessLookupError, PermissionError):
             os.killpg(process.pid, signal.SIGKILL)
         processes.end_descendants()
+        if fork_server := files.fork_server_of(heartbeat.folder):
+            processes.end_tree(fork_server)
         # A timing is read only from the standard output of a command that has succeeded.
         records[name] = CommandRecord(time.monotonic() - start, out.close(whole=status == 0), err.close(whole=False))
 
@@ -110,7 +112,7 @@ def _attend(
         if (now := time.monotonic()) > deadline and process.poll() is None:
             raise Stop("timeout", f"did not finish in {spec.timeout_s:g} s (see --timeout)")
         if now - surveyed >= _SURVEY_S:
-            ours = processes.descendants(os.getpid())
+            ours = processes.descendants(os.getpid(), *filter(None, [files.fork_server_of(heartbeat.folder)]))
             heartbeat.computing = abs(sum(ours.values()) - ticks) >= _BUSY_TICKS
             surveyed, ticks = now, sum(ours.values())
             gpu.watch(ours)

@@ -46,7 +46,7 @@ def _queued_ms(work: Callable[[], object], host_ms: float) -> float:
     work()
     end.record()
     end.synchronize()
-    return start.elapsed_time(end)
+    return float(start.elapsed_time(end))
 
 
 def _repeats(run: Runner, call: Call, on_gpu: bool) -> Iterator[Callable[[], None]]:

@@ -1,18 +1,23 @@
 """List, follow, cancel, prune and collect the workspace's jobs, whichever client started them."""
 
 import codecs
+import contextlib
+import datetime
 import itertools
 import os
 import time
 from collections.abc import Iterator, Sequence
 
 from forgekernel import invocation
-from forgekernel.errors import RefusedError, UsageError
+from forgekernel.errors import ForgeError, RefusedError, UsageError
 from forgekernel.submit import Outcome, Progress, ledger, outcomes
 from forgekernel.util.limits import KEEP_JOBS_DAYS
+from forgekernel.worker.protocol.jobs import ForkServerStatus
 from forgekernel.workflows.jobs.status import Jobs, JobStatus, Place
 
 _FOLLOW_S = 0.25
+# A host is asked for its fork servers only if it has had a job within this time.
+_LATELY = datetime.timedelta(hours=1)
 
 
 def list_jobs(*, backend: str | None = None, workspace: Place = None) -> list[JobStatus]:
@@ -22,6 +27,17 @@ def list_jobs(*, backend: str | None = None, workspace: Place = None) -> list[Jo
     if backend is not None and not tickets:
         jobs.host(backend)
     return jobs.statuses(tickets)
+
+
+def list_fork_servers(*, backend: str | None = None, workspace: Place = None) -> dict[str, list[ForkServerStatus]]:
+    """By backend. One whose host cannot be reached is left out."""
+    jobs, since, found = Jobs(workspace), (datetime.datetime.now(datetime.UTC) - _LATELY).isoformat(), {}
+    recent = (each for each in jobs.ledger.tickets() if each.created > since and each.origin)
+    for name in dict.fromkeys(each.backend for each in recent if backend in (None, each.backend)):
+        with contextlib.suppress(ForgeError, OSError):
+            if not (host := jobs.host(name)).queues:
+                found[name] = host.agent.fork_servers()
+    return found
 
 
 def job_log(job: str, *, follow: bool = False, workspace: Place = None) -> Iterator[tuple[str, str]]:
