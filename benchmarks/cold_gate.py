@@ -1,4 +1,7 @@
-"""A whole gate of FlashAttention 3 on `mha-4k`, beside a bare script that imports it and runs one step."""
+"""Whole gates of FlashAttention 3 on `mha-4k`, beside a bare script that imports it and runs one step.
+
+The first gate imports torch, and the next finds it in the fork server.
+"""
 
 import argparse
 from pathlib import Path
@@ -6,7 +9,9 @@ from pathlib import Path
 from .whole_commands import compare
 
 CANDIDATE = Path(__file__).resolve().parents[1] / "operators" / "attention" / "references" / "fa3.py"
-GATE = ["attention", "gate", str(CANDIDATE), "--workload", "mha-4k"]
+FORGE = ["-m", "forgekernel", "attention"]
+BASELINE = [*FORGE, "baseline", "--workload", "mha-4k", "--ref", "fa3", "--repeat", "1", "--no-ncu", "--force"]
+GATE = [*FORGE, "gate", str(CANDIDATE), "--workload", "mha-4k"]
 BARE = """
 import torch, flash_attn_interface
 q, k, v = (torch.randn(4, 4096, 16, 128, device="cuda", dtype=torch.bfloat16, requires_grad=True) for _ in range(3))
@@ -21,7 +26,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--samples", type=int, default=3, help="of each, after one that warms the caches (default: 3)")
     samples = parser.parse_args().samples
-    compare({"bare script": ["-c", BARE], "forge " + " ".join(GATE[:2]): ["-m", "forgekernel", *GATE]}, samples)
+    commands = {"bare script": ["-c", BARE], "first gate": ["FORGE_KEEP_WARM_S=0", *GATE], "next gate": GATE}
+    compare(commands, samples, first=[BASELINE])
 
 
 if __name__ == "__main__":

@@ -12,9 +12,11 @@ from pathlib import Path
 
 
 def _run(command: list[str], workspace: Path | str, checkout: Path | None = None) -> tuple[float, float]:
-    """Seconds and peak MB. `checkout` is the forge to import."""
+    """Seconds and peak MB. `checkout` is the forge to import. The command may begin with NAME=VALUE."""
     # Bytecode is cached, as it is for an installed package.
     env = os.environ | {"PYTHONDONTWRITEBYTECODE": ""} | ({"PYTHONPATH": str(checkout)} if checkout else {})
+    if (name := command[0].partition("=")[0]).isupper():
+        env[name], command = command[0].partition("=")[2], command[1:]
     with tempfile.TemporaryFile() as output:
         start = time.perf_counter()
         child = subprocess.Popen([sys.executable, *command], cwd=workspace, env=env, stdout=output, stderr=output)

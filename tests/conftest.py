@@ -38,6 +38,8 @@ def shared_gpu(tmp_path_factory):
         patch.setenv("FORGE_KEEP_WARM_S", "60")
         # Page faults are most of the time of the scenarios with a long axis.
         patch.setenv("THP_MEM_ALLOC_ENABLE", "1")
+        # Beside other tests, a training script's threads would spend most of their time waiting for each other.
+        patch.setenv("OMP_NUM_THREADS", "1")
         yield
 
 

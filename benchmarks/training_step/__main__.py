@@ -52,6 +52,8 @@ def libraries(model: str) -> None:
     best = msgspec.json.decode(CAPTURED.read_bytes(), type=Capture).recommended
     result = forge(model, "step", *(word for op, each in best.items() for word in ("--use", f"{op}={each.name}")))
     show(result)
+    if not result["measures"]:
+        sys.exit(1)
     before, after = (result["measures"]["gpu_ms"][side]["value"] for side in ("before", "after"))
     predicted = sum(each.saves_ms or 0 for each in best.values())
     print(f"The GPU time saved is {before - after:.1f} ms, and the prediction was {predicted:.1f} ms.")

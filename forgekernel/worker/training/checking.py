@@ -10,6 +10,7 @@ from ..runtime import tolerance
 from . import CannotStudy
 from .calls import Call, Ran, Runner, Write, noticing_triton, run_alone
 from .indices import with_checked_indices
+from .samples import KEPT_BYTES
 from .values import Tensors
 
 # Past this limit for a whole tensor, a check says little.
@@ -23,6 +24,8 @@ class Findings:
     loose: list[str] = field(default_factory=list)
     # Those that only the replacement makes.
     writes: list[Write] = field(default_factory=list)
+    # Whether float64 did not fit in memory.
+    in_float32: bool = False
 
 
 def precision(call: Call, results: Tensors) -> torch.dtype:
@@ -65,23 +68,43 @@ class Expected:
 
     def __init__(self, own: Runner, oracle: Runner | None, call: Call) -> None:
         """A site that is itself a kernel takes no float64, and then a matching card's oracle stands in."""
-        self._own, self._call, truth = own, call, None
+        self._own, self._call, self._in_float32 = own, call, False
         try:
             with noticing_triton() as is_triton:
-                self._usual = run_alone(with_checked_indices(own), call)
-            if oracle and not any(is_triton):
-                with contextlib.suppress(Exception):
-                    truth = run_alone(own, call, torch.float64)
-            self._truth = truth or run_alone(oracle or own, call, torch.float64)
+                self._usual = self._run(with_checked_indices(own))
+            self._truth = self._exact(oracle, is_kernel=any(is_triton))
+        except torch.OutOfMemoryError:
+            raise CannotStudy(
+                "the GPU has too little memory to run it again in a wider dtype. Use a smaller batch for this run."
+            ) from None
         except Exception as error:
             raise CannotStudy(
                 f"its own code cannot be run again by itself and in float64, so there is nothing to compare with: "
                 f"{type(error).__name__}: {error}. Swap a site inside it, or use a card with --use."
             ) from None
 
+    def _run(self, run: Runner, dtype: torch.dtype | None = None) -> Ran:
+        # Otherwise a result that stays is cut from a far larger free block, which then cannot be given back.
+        if sum(each.nbytes for each in self._call.tensors().values()) > KEPT_BYTES:
+            torch.cuda.empty_cache()
+        return run_alone(run, self._call, dtype)
+
+    def _exact(self, oracle: Runner | None, *, is_kernel: bool) -> Ran:
+        """A model's logits may not fit in float64. Float32 is exact enough to judge a site that computes in 16 bits."""
+        if oracle and not is_kernel:
+            with contextlib.suppress(Exception):
+                return self._run(self._own, torch.float64)
+        try:
+            return self._run(oracle or self._own, torch.float64)
+        except torch.OutOfMemoryError:
+            if precision(self._call, self._usual.results) == torch.float32:
+                raise
+        self._in_float32 = True
+        return self._run(oracle or self._own, torch.float32)
+
     def check(self, replacement: Runner) -> Findings:
         """An exception of the replacement passes through."""
-        usual, ran, found = self._usual, run_alone(replacement, self._call), Findings()
+        usual, ran, found = self._usual, self._run(replacement), Findings(in_float32=self._in_float32)
         dtype = precision(self._call, usual.results)
         # What the site itself writes, such as running statistics, is one more result.
         truths, owns, results = (each.results | each.written_forward for each in (self._truth, usual, ran))
@@ -93,7 +116,8 @@ class Expected:
             elif not expected.is_floating_point():
                 found.faults += [] if torch.equal(results[name], expected) else [f"{name} is not the same."]
             else:
-                errors = list(_errors(truths.get(name, expected).double(), results[name], expected, dtype))
+                truth = truths.get(name, expected).to(torch.float32 if self._in_float32 else torch.float64)
+                errors = list(_errors(truth, results[name], expected, dtype))
                 found.loose += [name for measure, _, limit in errors if measure == "tensor" and not limit <= _LOOSE]
                 for measure, size, limit in [each for each in errors if not each[1] <= each[2]][:1]:
                     where = "the whole tensor" if measure == "tensor" else f"its worst {measure}"

@@ -125,6 +125,8 @@ class Swaps:
             raise Incorrect(" ".join([f"{place} is wrong{when}.", *found.faults]))
         for name in found.loose:
             self.notes[f"{site.name} itself computes {name} so inexactly that an error of 5% in it may pass."] = None
+        if found.in_float32:
+            self.notes[f"{site.name} was checked against float32, because float64 did not fit in memory."] = None
         return found
 
     def _check_overwrites(self, writers: Mapping[int, tuple[list[Write], str]]) -> None:

@@ -71,7 +71,10 @@ def _repeats(run: Runner, call: Call, on_gpu: bool) -> Iterator[Callable[[], Non
 
 
 def call_time(run: Runner, call: Call, *, on_gpu: bool) -> CallTime:
-    host_ms = statistics.median(map(wall_ms, _repeats(run, call, on_gpu)))
-    if not on_gpu:
-        return CallTime(host_ms, 0.0)
-    return CallTime(statistics.median(_queued_ms(each, host_ms) for each in _repeats(run, call, on_gpu)), host_ms)
+    # Waking autograd's thread may take longer than the call, and a real step does so only once.
+    with torch.autograd.set_multithreading_enabled(False):
+        walls_ms = [wall_ms(each) for each in _repeats(run, call, on_gpu)]
+        if not on_gpu:
+            return CallTime(statistics.median(walls_ms), 0.0)
+        queued_ms = [_queued_ms(each, statistics.median(walls_ms)) for each in _repeats(run, call, on_gpu)]
+    return CallTime(statistics.median(queued_ms), min(walls_ms))
