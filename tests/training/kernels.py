@@ -79,3 +79,11 @@ def loss_over_the_logits(logits, target):
 
 def loss(logits, target):
     return -logits.log_softmax(-1).gather(1, target[:, None]).mean()
+
+
+def norm_in_float64(x, weight, eps):
+    return norm(x, weight, eps).double()
+
+
+def norm_without_eps(x, weight):
+    return x

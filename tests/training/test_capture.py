@@ -201,7 +201,7 @@ ADAMW = "optimizer = torch.optim.AdamW(model.parameters(), lr=1e-3)"
 @pytest.mark.parametrize("optimizer", [WRAPPER, f"{ADAMW}\nunused = torch.optim.SGD(model.head.parameters())"])
 def test_other_optimizers_and_a_shell_script_get_no_further(project, optimizer):
     project.edit("train.py", ADAMW, optimizer)
-    command = "sh", "-c", "python train.py; touch checkpoint.pt"
+    command = "env", "PYTHONPATH=.", "sh", "-c", "PYTHONPATH=$PYTHONPATH:.. python train.py; touch checkpoint.pt"
     assert matches(project.run("capture", "--json", command=command, expect=0).json) == MATCHES
 
 
@@ -256,6 +256,12 @@ def test_two_processes_are_captured_and_not_gated(project, kind):
 def test_the_cause_is_named_if_there_is_no_step_to_study(project, old, new, cause):
     project.edit("train.py", old, new)
     assert cause in project.run("capture", expect=4).err
+
+
+@pytest.mark.parametrize("start", ["PYTHONPATH=. python", "python -E"])
+def test_a_script_without_the_hooks_is_stopped_before_it_trains(project, start):
+    done = project.run("capture", command=("sh", "-c", f"{start} train.py; touch checkpoint.pt"), expect=4)
+    assert "loads torch without forge's hooks" in done.err
 
 
 def test_an_operator_named_like_the_command_keeps_its_name(workspace):

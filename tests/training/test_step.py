@@ -57,6 +57,12 @@ def test_a_fixed_epsilon_is_found_in_bf16(project):
 
 
 @pytest.mark.slow
+def test_a_result_of_the_wrong_dtype_is_not_converted(project):
+    reason = step(project, "--use", "rms_norm=kernels.py:norm_in_float64", expect=1)["reasons"][0]
+    assert "in torch.float64, and should be" in reason
+
+
+@pytest.mark.slow
 def test_another_dropout_mask_is_no_fault(project):
     project.edit("model.py", "nn.Sequential(*", "nn.Sequential(nn.Dropout(0.1), *")
     result = step(project, "--swap", "torch.nn.Dropout=kernels.py:dropout", expect=4)
@@ -111,7 +117,9 @@ def test_capture_passes_over_a_library_whose_writes_would_do_harm(project, edit)
     ("flag", "value", "cause"),
     [
         ("--swap", "kernels.loss=kernels.py:loss", "never calls kernels.loss"),
-        ("--swap", "model.Nrom.forward=kernels.py:norm_forward", "There is no site model.Nrom.forward"),
+        ("--swap", "model.Nrom.forward=kernels.py:norm_forward", "has no attribute 'Nrom'. Did you mean `Norm`?"),
+        ("--swap", "model.Norm.forward between its layers=kernels.py:loss", "name its card"),
+        ("--use", "rms_norm=kernels.py:norm_without_eps", "def run(x, weight, eps"),
         ("--swap", "model.Norm.forward=kernels.py:raises", "RuntimeError: no such width"),
         ("--use", "layer_norm=torch", "No site of the step matches the card layer_norm"),
     ],

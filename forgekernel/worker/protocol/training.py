@@ -13,6 +13,8 @@ R = TypeVar("R", covariant=True)
 # In the training process, this variable names the job's folder, and the result goes to this file there.
 FOLDER_VARIABLE = "FORGE_TRAINING_JOB"
 REPORT = "training.json"
+# A process that has forge's hooks makes this file there, before it loads torch.
+HOOKED = "hooked-{pid}"
 # The parts of a step that are no site.
 OPTIMIZER, COMMUNICATION, OTHER, IDLE = "optimizer", "communication", "other", "idle"
 # How the file of a site's problem begins.

@@ -37,6 +37,13 @@ def commands() -> dict[int, list[str]]:
     return {pid: os.fsdecode(words).split("\0") for pid, words in _of_each_process("cmdline")}
 
 
+def has_loaded(pid: int, library: str) -> bool:
+    try:
+        return library.encode() in Path(f"/proc/{pid}/maps").read_bytes()
+    except OSError:
+        return False
+
+
 def descendants(*ancestors: int) -> dict[int, int]:
     """Return each descendant's CPU time in clock ticks by pid, including that of its children that have ended."""
     children: dict[int, dict[int, int]] = {}

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from .calls import OUT, Call, Function, Runner
+from .calls import OUT, Call, Function, Modes, Runner
 from .values import Tensors, tensors_in, with_tensors
 
 Sizes = dict[str, int]
@@ -70,6 +70,12 @@ def fits(
                         yield {name: View(path, transposed, shape)} | views, final
 
 
+def _is_fair(result: torch.Tensor, modes: Modes, inputs: Tensors) -> bool:
+    """A kernel may return the dtype of an input or of autocast, and float32 under autocast or for a loss."""
+    may_widen = result.dtype == torch.float32 and (bool(modes.autocast) or result.numel() == 1)
+    return may_widen or result.dtype in (*(each.dtype for each in inputs.values()), *modes.autocast.values())
+
+
 @dataclass(frozen=True)
 class Adapter:
     inputs: dict[str, View]
@@ -83,7 +89,7 @@ class Adapter:
     divisor: View | None = None
 
     def around(self, kernel: Function, *, cast: bool = True) -> Runner:
-        """With `cast`, the results get the dtypes that the site's own have."""
+        """With `cast`, the results get the dtypes that the site's own have, unless the kernel's are no fair choice."""
         wanted = tensors_in(self.returned, OUT)
 
         def run(call: Call) -> object:
@@ -97,7 +103,9 @@ class Adapter:
             new = {
                 view.path: view.back(each, wanted[view.path]) for view, each in zip(self.outputs, outputs, strict=True)
             }
-            new = {path: each.to(wanted[path].dtype) if cast else each for path, each in new.items()}
+            for path, each in new.items() if cast else ():
+                if each.dtype != wanted[path].dtype and _is_fair(each, call.modes, tensors):
+                    new[path] = each.to(wanted[path].dtype)
             return with_tensors(self.returned, new, OUT)
 
         return run

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import torch
 
 from .calls import Call, Modes
-from .sites import Handler, Site
+from .sites import BETWEEN, Handler, Site
 from .tape import Step
 from .values import with_tensors
 
@@ -29,7 +29,7 @@ class InnerSite(Site):
     """Its arguments are the rest of the module and the results of the first layers. It returns the last one's input."""
 
     def __init__(self, outer: Site, layers: dict[Module, Layers]) -> None:
-        super().__init__(f"{outer.name} between its layers", self, "_between")
+        super().__init__(outer.name + BETWEEN, self, "_between")
         self._outer, self._whole, self._layers = outer, outer.original, layers
 
     def _between(self, module: Any, /, **results: torch.Tensor) -> object:

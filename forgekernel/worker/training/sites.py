@@ -1,6 +1,7 @@
 """Find the modules and functions that a step calls, and intercept their calls."""
 
 import contextlib
+import difflib
 import inspect
 import pkgutil
 import sys
@@ -16,6 +17,8 @@ from . import CannotStudy
 from .calls import Call, Function
 from .tape import Step
 
+# The name of the code between a module's layers ends with this.
+BETWEEN = " between its layers"
 # Of PyTorch's own functions, only these are sites. The others are reached through its modules.
 _FUNCTIONS_OF_TORCH = ("torch.nn.functional.cross_entropy", "torch.nn.functional.scaled_dot_product_attention")
 _WITHOUT_SITES = {"torch", __name__.partition(".")[0], *sys.stdlib_module_names} - {"__main__"}
@@ -49,6 +52,8 @@ class Site:
     @staticmethod
     def named(path: str) -> "Site":
         """The script's own classes go by its name, as in `train.Norm.forward`. A class stands for its `forward`."""
+        if path.endswith(BETWEEN):
+            raise CannotStudy(f"`{path}` is no function. To replace it, name its card, as in --use swiglu=FILE.")
         script = f"{_script_name()}."
         owner, _, attribute = (f"__main__.{path.removeprefix(script)}" if path.startswith(script) else path).rpartition(
             "."
@@ -57,7 +62,11 @@ class Site:
             holder = pkgutil.resolve_name(owner)
             target = getattr(holder, attribute)
         except (ImportError, AttributeError, ValueError) as error:
-            raise CannotStudy(f"There is no site {path}: {error}. `forge capture` lists the sites' names.") from None
+            names = dir(error.obj) if isinstance(error, AttributeError) else []
+            close = difflib.get_close_matches(getattr(error, "name", None) or "", names, n=1)
+            remedy = f"Did you mean `{close[0]}`?" if close else "`forge capture` lists the sites' names."
+            cause = str(error).replace("'__main__'", repr(_script_name()))
+            raise CannotStudy(f"There is no site {path}: {cause}. {remedy}") from None
         if isinstance(target, type) and issubclass(target, torch.nn.Module):
             return Site(f"{path}.forward", target, "forward")
         if isinstance(target, type) or not callable(target):

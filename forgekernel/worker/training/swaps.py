@@ -10,6 +10,7 @@ from dataclasses import dataclass
 import torch
 
 from ..protocol.findings import it_raised
+from ..runtime.binding import Unbindable
 from . import CannotStudy, checking, variations
 from .calls import Call, Runner, Write
 from .checking import Findings
@@ -119,6 +120,8 @@ class Swaps:
             found = checking.Expected(site.run, replacement.oracle, call).check(replacement.run)
         except CannotStudy as cause:
             raise CannotStudy(f"{site.name} cannot be checked, because {cause}") from None
+        except Unbindable as advice:
+            raise CannotStudy(f"{place} cannot be called. {advice}") from None
         except Exception as error:
             raise CannotStudy(f"{place} failed{when}. {it_raised(error)}") from error
         if found.faults:

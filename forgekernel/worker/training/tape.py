@@ -4,7 +4,9 @@ Only the outermost calls are recorded: a module, a tensor operation, `backward`,
 all the code inside them anew. The script itself is stopped there, or at its first `torch.save`.
 """
 
+import collections
 import functools
+import itertools
 import os
 import threading
 import weakref
@@ -45,7 +47,12 @@ class Entry(NamedTuple):
 class Step:
     def __init__(self, entries: Sequence[Entry], optimizers: Sequence[torch.optim.Optimizer]) -> None:
         self._entries, self.optimizers = entries, optimizers
-        self._last_use = {source: number for number, each in enumerate(entries) for source in each.sources.values()}
+        # Clipping alone is five entries for each parameter, so a run does little for each. These are by entry.
+        self._kept, self._freed = collections.defaultdict[int, list[str]](list), collections.defaultdict(list)
+        last_use = {source: number for number, each in enumerate(entries) for source in each.sources.values()}
+        for (maker, path), user in last_use.items():
+            self._kept[maker].append(path)
+            self._freed[user].append((maker, path))
         self.parameters = [each for one in optimizers for group in one.param_groups for each in group["params"]]
         self.modules: dict[torch.nn.Module, str] = {}
         self.on_gpu = any(each.is_cuda for each in self.parameters)
@@ -91,20 +98,21 @@ class Step:
     def run(self) -> None:
         self.clear_gradients()
         computed: dict[Source, torch.Tensor] = {}
-        for number in range(len(self._entries)):
-            self._run_entry(number, computed)
+        for modes, entries in itertools.groupby(enumerate(self._entries), lambda each: each[1].modes):
+            with modes.entered():
+                for number, entry in entries:
+                    self._run_entry(number, entry, computed)
         self.wait()
 
-    def _run_entry(self, number: int, computed: dict[Source, torch.Tensor]) -> None:
-        entry = self._entries[number]
+    def _run_entry(self, number: int, entry: Entry, computed: dict[Source, torch.Tensor]) -> None:
         new = {path: computed[source] for path, source in entry.sources.items()}
-        args, kwargs = with_tensors(entry.arguments, new, modules=False)
-        with entry.modes.entered():
-            result = entry.function(*args, **kwargs)
-        for source in (each for each in set(entry.sources.values()) if self._last_use[each] == number):
+        args, kwargs = with_tensors(entry.arguments, new, modules=False) if new else entry.arguments
+        result = entry.function(*args, **kwargs)
+        for source in self._freed.get(number, ()):
             del computed[source]
-        made = {(number, path): each for path, each in tensors_in(result, modules=False).items()}
-        computed |= {source: each for source, each in made.items() if source in self._last_use}
+        if paths := self._kept.get(number):
+            made = tensors_in(result, modules=False)
+            computed |= {(number, path): made[path] for path in paths if path in made}
 
 
 def _with_sync(function: Function, sync: bool) -> Function:

@@ -101,6 +101,8 @@ def _with_speed(result: StepResult, stepped: Stepped, sampling: Sampling, min_sp
     wall, notes = measures["wall_ms"], list(result.notes)
     interval = Interval(wall.ratio.low, wall.ratio.value, wall.ratio.high)
     judged = verdict.judge_speed("step", "the script's own code", interval, min_speedup)
+    if judged.verdict == "inconclusive" and not result.contended:
+        notes.append(f"It was timed for {len(stepped.wall_ms)} pairs. A larger --seconds gives a narrower interval.")
     if result.contended and result.device == "cuda":
         doubt = f"step: the speed-up was {verdict.span(interval)}. {verdict.CAUSES['contention']}"
         judged = replace(judged, passed=False, verdict="inconclusive", sentence=doubt)

@@ -2,6 +2,7 @@
 
 import contextlib
 import importlib.util
+import os
 import sys
 from importlib.machinery import ModuleSpec
 from pathlib import Path
@@ -23,6 +24,8 @@ class _AfterTorch:
         others = (each.find_spec(name, None) for each in sys.meta_path if each is not self)
         spec = next(filter(None, others), None) if name == "torch" else None
         if spec and spec.loader:
+            # The coordinator stops a process that loads torch without this mark. The names are protocol/training.py's.
+            Path(os.environ["FORGE_TRAINING_JOB"], f"hooked-{os.getpid()}").touch()
             run = spec.loader.exec_module
 
             def exec_module(module: ModuleType) -> None:
