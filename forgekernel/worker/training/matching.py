@@ -186,6 +186,7 @@ def matches(
     """A site that is called only inside matched ones is left out, since their kernels replace it too."""
     matched = set[Key]()
     for sample in list(samples.by_key.values()):
+        call = None  # The next run of the step may need its memory.
         if not all(matched & each for each in sample.enclosed_by) and (call := samples.call_of(sample)):
             progress(f"matching {sample.site.name}")
             try:

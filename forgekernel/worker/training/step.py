@@ -54,6 +54,7 @@ def _replacements(
             unused.discard(match.card.op)
             kernel = request.uses[match.card.op]
             found[sample.site][call.key()] = Replacement(_name_of(kernel), match.runner(kernel), match.oracle())
+            del call
     if unused:
         raise CannotStudy(
             f"No site of the step matches the card {min(unused)}, so its kernel would never be called. "
