@@ -109,10 +109,13 @@ def test_it_takes_on_the_variables_that_a_wrapper_of_python_sets_anew(site):
         assert site.seen()["env"]["SETTING"] == value
 
 
-@pytest.mark.parametrize("keep_s", ["0", "3"])
-def test_it_ends_by_itself_or_is_not_kept(site, keep_s):
-    seen = site.seen(FORGE_KEEP_WARM_S=keep_s)
-    assert bool(seen["env"][persistent_server.ADDRESS]) == (keep_s != "0")
+@pytest.mark.parametrize(
+    ("name", "value", "is_kept"),
+    [("FORGE_KEEP_WARM_S", "3", True), ("FORGE_KEEP_WARM_S", "0", False), ("FORGE_JOB", "of-a-bench-script", False)],
+)
+def test_it_ends_by_itself_or_is_not_kept(site, name, value, is_kept):
+    seen = site.seen(**{name: value})
+    assert bool(seen["env"][persistent_server.ADDRESS]) == is_kept
     wait_until(lambda: not is_running(seen["server"][0]))
 
 

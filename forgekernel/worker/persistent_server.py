@@ -54,7 +54,8 @@ def keep_s(env: Mapping[str, str]) -> float:
 def _inherited() -> object:
     """What a process passes on to its children, apart from its environment."""
     limits = [resource.getrlimit(number) for name, number in vars(resource).items() if name.startswith("RLIMIT_")]
-    spaces = [each.readlink() for each in sorted(Path("/proc/self/ns").glob("*"))]
+    spaces: list[object] = [each.readlink() for each in sorted(Path("/proc/self/ns").glob("*"))]
+    spaces += [each.read_bytes() for each in Path("/proc/self").glob("cgroup")]
     umask = [line for line in Path("/proc/self/status").read_bytes().splitlines() if line.startswith(b"Umask")]
     return os.getuid(), os.getgid(), os.getgroups(), os.nice(0), sorted(os.sched_getaffinity(0)), limits, spaces, umask
 
@@ -64,7 +65,8 @@ def start(python: str, device: str, env: Mapping[str, str], cwd: str) -> dict[st
     shared, _ = divided(env, cwd)
     # The job reports a wrong setting, or a Python that does not start.
     with contextlib.suppress(ValueError, OSError), socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as listener:
-        if not (seconds := keep_s(env)):
+        # One that a bench script's forge had started would end with that job, and take other jobs' processes along.
+        if processes.MARKER in os.environ or not (seconds := keep_s(env)):
             return {}
         facts = repr([python, BOOT, device, seconds, sorted(shared.items()), _inherited()])
         address = f"forge-{hashlib.sha256(facts.encode()).hexdigest()[:32]}"
