@@ -39,7 +39,6 @@ CASES = {
 }
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(("op", "workload"), CASES)
 def test_it_passes_an_honest_kernel_and_catches_each_fault(workspace, op, workload):
     honest, faults = CASES[op, workload]

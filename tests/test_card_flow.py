@@ -157,7 +157,6 @@ def test_a_card_with_an_auxiliary_output_a_constant_input_and_a_helper(workspace
         "gated_delta_rule/references/torch.py",
     ],
 )
-@pytest.mark.slow
 def test_each_bundled_card_passes_a_correct_kernel(workspace, candidate):
     result = forge(workspace, candidate.split("/")[0], "check", OPERATORS / candidate, "--json", expect=0).json
     assert result["verdict"] == "correct"
@@ -176,7 +175,6 @@ def run(gate, up):
 """
 
 
-@pytest.mark.slow
 def test_the_upstream_gradient_may_be_overwritten_only_if_the_card_says_so(workspace, card):
     (workspace / "kernel.py").write_text(IN_PLACE_BACKWARD)
     assert "changed the upstream gradient of out" in forge(workspace, "swiglu", "check", "kernel.py", expect=1).out

@@ -97,8 +97,8 @@ HONEST = [
     "honest_lasting_thread",
 ]
 HONEST_ON_GPU = ["honest_side_stream", "honest_syncs"]
-# They wait for a time-out, or go through every scenario.
-SLOW = {"hangs_later", "hangs_at_exit", "works_ahead", "backward_in_forward", *HONEST} - {"honest_overwrites"}
+# They wait for a time-out, or for a close verdict.
+SLOW = {"hangs_later", "hangs_at_exit", "works_ahead", "backward_in_forward"}
 
 
 def cases(everywhere, gpu_only):

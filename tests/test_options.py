@@ -72,7 +72,6 @@ def test_an_option_that_is_declined_or_waived_passes_and_is_not_timed(norm):
     assert names(result) == ["cpu-small"]
 
 
-@pytest.mark.slow
 def test_a_workload_that_sets_an_option_needs_its_argument_unless_the_shapes_say_it(norm):
     kernel = "**others", "offset, residual = 0, None; assert not others"
     result = norm("check", *kernel, "--param", "offset=1", expect=4)
@@ -211,7 +210,6 @@ def run(logits, target, label_smoothing=0.0):
 """
 
 
-@pytest.mark.slow
 def test_a_gradient_without_its_smoothed_part_is_incorrect_in_bf16(workspace):
     (workspace / "k.py").write_text(SMOOTHED)
     flags = "--workload", "cpu-small", "--dtype", "bfloat16", "--json"
@@ -219,7 +217,6 @@ def test_a_gradient_without_its_smoothed_part_is_incorrect_in_bf16(workspace):
     assert of_options(result) == {"options/label_smoothing": "wrong"}
 
 
-@pytest.mark.slow
 def test_a_decorator_that_hides_the_options_gets_a_note(workspace, norm):
     kernel = NORM.format(arguments="offset=0.0, residual=None", first_line="pass")
     (workspace / "k.py").write_text(f"{kernel}\ninner = run\ndef run(*a, **k):\n    return inner(*a, **k)\n")

@@ -29,7 +29,6 @@ HEADS = {"heads": 4, "kv_heads": 2, "dim": 32, "logit_scale": 3}
         ("causal_conv1d", "x weight", FILTER | {"taps": 3, "bias": False, "lengths": [0, 1, 131, 2, 0, 128, 64, 0]}),
     ],
 )
-@pytest.mark.slow
 def test_interpreted_it_agrees_with_the_oracle(op, names, params):
     script = [sys.executable, ROOT / "tests" / "interpret.py", FILES[op], names, json.dumps(params)]
     done = subprocess.run(script, env=environment(TRITON_INTERPRET="1"), capture_output=True, text=True)

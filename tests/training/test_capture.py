@@ -226,7 +226,6 @@ TORCHRUN = (
 )
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("kind", DISTRIBUTED)
 def test_two_processes_are_captured_and_not_gated(project, kind):
     start = f"torch.distributed.init_process_group('gloo')\n{DISTRIBUTED[kind]}\noptimizer = "

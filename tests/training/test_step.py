@@ -29,7 +29,6 @@ def test_a_slow_replacement_fails_by_wall_time(project):
     assert step(project, "--swap", "model.Norm=kernels.py:norm_forward", expect=1)["verdict"] == "slower"
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("every_feature", [False, True])
 def test_a_gradient_that_is_off_by_two_percent_in_one_layer_is_found(project, every_feature):
     if every_feature:
@@ -50,13 +49,11 @@ def test_in_bf16_an_honest_kernel_passes_and_two_percent_do_not(project, reentra
     assert "at model.gated in the layer blocks." in result["reasons"][0] and "grad_gate" in result["reasons"][0]
 
 
-@pytest.mark.slow
 def test_a_fixed_epsilon_is_found_in_bf16(project):
     project.use_every_feature()
     assert "is wrong on a tiny input" in step(project, "--use", "rms_norm=kernels.py:fixed_eps", expect=1)["reasons"][0]
 
 
-@pytest.mark.slow
 def test_a_result_of_the_wrong_dtype_is_not_converted(project):
     reason = step(project, "--use", "rms_norm=kernels.py:norm_in_float64", expect=1)["reasons"][0]
     assert "in torch.float64, and should be" in reason
@@ -69,7 +66,6 @@ def test_another_dropout_mask_is_no_fault(project):
     assert "draws random numbers" in result["reasons"][0]
 
 
-@pytest.mark.slow
 def test_a_fault_that_the_first_weights_hide_is_found(project):
     project.edit("train.py", "lr=1e-3", "lr=0.0")
     result = step(project, "--swap", "model.Norm.forward=kernels.py:ignores_the_weight", expect=1)
@@ -80,7 +76,6 @@ POST_NORM = "model.py", "dim=-1)))", "dim=-1))) + self.second_norm(2 * x)"
 ACCURACY = "train.py", "    loss.backward()", "    print(logits.argmax(-1).sum())\n    loss.backward()"
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     ("use", "edit", "reason"),
     [
