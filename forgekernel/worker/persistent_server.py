@@ -21,6 +21,7 @@ from . import BOOT
 from .protocol import codec
 from .protocol.jobs import ForkServerStatus, JobContext
 from .supervisor import processes
+from .supervisor.folder import Stop
 
 # This variable gives a job the address of its server.
 ADDRESS = "FORGE_FORK_SERVER"
@@ -43,12 +44,12 @@ def divided(env: Mapping[str, str], cwd: str) -> tuple[dict[str, str], dict[str,
 
 
 def keep_s(env: Mapping[str, str]) -> float:
-    """How long a server stays after a job has last asked for it. It raises ValueError for anything but seconds."""
+    """How long a server stays after a job has last asked for it."""
     text = env.get(_KEEP) or _KEEP_S
     with contextlib.suppress(ValueError):
         if 0 <= float(text) < math.inf:
             return float(text)
-    raise ValueError(f"cannot read {_KEEP}={text!r}. Give a number of seconds, or 0 to keep no fork server")
+    raise Stop("misconfigured", f"cannot read {_KEEP}={text!r}. Give a number of seconds, or 0 to keep no fork server")
 
 
 def _inherited() -> object:
@@ -64,7 +65,10 @@ def start(python: str, device: str, env: Mapping[str, str], cwd: str) -> dict[st
     """Start a server unless one is running. Return the variables that lead a job to it, if there is one."""
     shared, _ = divided(env, cwd)
     # The job reports a wrong setting, or a Python that does not start.
-    with contextlib.suppress(ValueError, OSError), socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as listener:
+    with (
+        contextlib.suppress(Stop, ValueError, OSError),
+        socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as listener,
+    ):
         # One that a bench script's forge had started would end with that job, and take other jobs' processes along.
         if processes.MARKER in os.environ or not (seconds := keep_s(env)):
             return {}

@@ -37,7 +37,8 @@ def list_(everything: bool, backend: str | None, as_json: bool) -> int:
     """List the workspace's jobs, with their stage and their last progress."""
     from forgekernel.workflows.jobs.commands import list_fork_servers, list_jobs
 
-    jobs, servers = list_jobs(backend=backend), list_fork_servers(backend=backend)
+    jobs = list_jobs(backend=backend)
+    servers = list_fork_servers(jobs)
     if as_json:
         print_json({"schema_version": 1, "jobs": jobs, "fork_servers": servers})
     else:

@@ -100,10 +100,7 @@ class _Job:
     def _run(self) -> None:
         spec, heartbeat = self._spec, self._heartbeat
         heartbeat.tick()
-        try:
-            persistent_server.keep_s(os.environ)
-        except ValueError as error:
-            raise Stop("misconfigured", str(error)) from None
+        persistent_server.keep_s(os.environ)  # The agent leaves it to the job to report a mistyped value.
         here, stays = self._machine(), spec.lease_s is not None
         uuids = here.interchangeable_gpus if spec.takes_gpu else []
         if uuids and _has_several_processes(spec.request):

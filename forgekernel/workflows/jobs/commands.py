@@ -29,11 +29,12 @@ def list_jobs(*, backend: str | None = None, workspace: Place = None) -> list[Jo
     return jobs.statuses(tickets)
 
 
-def list_fork_servers(*, backend: str | None = None, workspace: Place = None) -> dict[str, list[ForkServerStatus]]:
-    """By backend. One whose host cannot be reached is left out."""
+def list_fork_servers(listed: Sequence[JobStatus], *, workspace: Place = None) -> dict[str, list[ForkServerStatus]]:
+    """By the backend of the listed jobs. One whose host cannot be reached is left out."""
     jobs, since, found = Jobs(workspace), (datetime.datetime.now(datetime.UTC) - _LATELY).isoformat(), {}
-    recent = (each for each in jobs.ledger.tickets() if each.created > since and each.origin)
-    for name in dict.fromkeys(each.backend for each in recent if backend in (None, each.backend)):
+    unreachable = {each.backend for each in listed if each.state == "unknown"}
+    recent = (each for each in listed if each.created > since and each.collected and each.host)
+    for name in dict.fromkeys(each.backend for each in recent if each.backend not in unreachable):
         with contextlib.suppress(ForgeError, OSError):
             if not (host := jobs.host(name)).queues:
                 found[name] = host.agent.fork_servers()
