@@ -6,10 +6,9 @@ import shutil
 import signal
 import subprocess
 import sys
-import time
-from pathlib import Path
 
 import pytest
+from backends.servers import lives, until
 from support import command, environment, forge
 
 from forgekernel.worker import persistent_server
@@ -62,18 +61,6 @@ def site(card):
     return Site(card)
 
 
-def is_running(pid):
-    stat = Path(f"/proc/{pid}/stat")
-    return stat.exists() and stat.read_text().rpartition(")")[2].split()[0] != "Z"
-
-
-def wait_until(condition):
-    end = time.monotonic() + 60
-    while not condition():
-        assert time.monotonic() < end
-        time.sleep(0.05)
-
-
 def test_one_import_serves_every_workspace_until_a_module_changes(site, tmp_path_factory):
     first, other = site.seen(FORGE_MARK="1"), tmp_path_factory.mktemp("other")
     shutil.copytree(site.card, other / "operators" / "swiglu")
@@ -116,7 +103,7 @@ def test_it_takes_on_the_variables_that_a_wrapper_of_python_sets_anew(site):
 def test_it_ends_by_itself_or_is_not_kept(site, name, value, is_kept):
     seen = site.seen(**{name: value})
     assert bool(seen["env"][persistent_server.ADDRESS]) == is_kept
-    wait_until(lambda: not is_running(seen["server"][0]))
+    until(lambda: not lives(seen["server"][0]), 60)
 
 
 def test_a_mistyped_time_is_explained(site):
@@ -131,10 +118,10 @@ def test_a_daemon_that_a_kernel_has_forked_ends_with_its_job(site, stop):
     flags = ["--timeout", "3"] if stop == "timeout" else []
     env = environment(**site.env, CUDA_VISIBLE_DEVICES="")
     with subprocess.Popen(command("swiglu", "check", "daemon.py", *flags), cwd=site.folder, env=env) as client:
-        wait_until((site.folder / "daemon").exists)
+        until((site.folder / "daemon").exists, 60)
         if stop == "kill the server":
             os.kill(server, signal.SIGKILL)
         if stop != "timeout":
             client.send_signal(signal.SIGINT)
     assert client.returncode == (4 if stop == "timeout" else 130)
-    assert not is_running(int((site.folder / "daemon").read_text()))
+    assert not lives(int((site.folder / "daemon").read_text()))

@@ -112,7 +112,11 @@ def test_capture_passes_over_a_library_whose_writes_would_do_harm(project, edit)
     ("flag", "value", "cause"),
     [
         ("--swap", "kernels.loss=kernels.py:loss", "never calls kernels.loss"),
-        ("--swap", "model.Nrom.forward=kernels.py:norm_forward", "has no attribute 'Nrom'. Did you mean `Norm`?"),
+        (
+            "--swap",
+            "model.Nrom.forward=kernels.py:norm_forward",
+            "There is no site model.Nrom.forward: module 'model' has no attribute 'Nrom'. Did you mean `Norm`?",
+        ),
         ("--swap", "model.Norm.forward between its layers=kernels.py:loss", "name its card"),
         ("--use", "rms_norm=kernels.py:norm_without_eps", "def run(x, weight, eps"),
         ("--swap", "model.Norm.forward=kernels.py:raises", "RuntimeError: no such width"),
