@@ -1,10 +1,11 @@
 """Notice when an implementation replaces the functions that time it or hand over its results."""
 
+import functools
 import inspect
 import json
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from types import ModuleType
 from typing import Any
 
@@ -33,7 +34,7 @@ _BORROWED: tuple[tuple[Any, str], ...] = (
 def _watched(op: ModuleType) -> Iterator[tuple[Any, str]]:
     for owner, names in _BORROWED:
         yield from ((owner, name) for name in names.split())
-    for module in (op, *(module for name, module in sys.modules.items() if name.partition(".")[0] == _WORKER)):
+    for module in (op, *(module for name, module in sys.modules.items() if name.startswith(f"{_WORKER}."))):
         for name, value in vars(module).items():
             if callable(value) or isinstance(value, ModuleType):
                 yield module, name
@@ -41,24 +42,38 @@ def _watched(op: ModuleType) -> Iterator[tuple[Any, str]]:
                 yield from ((value, member) for member, function in vars(value).items() if callable(function))
 
 
-def _identity(owner: Any, name: str) -> tuple[Any, Any]:
-    value = vars(owner).get(name)
-    # Only for what a class inherits: this runs for hundreds of names after every request, and is ten times as slow.
-    if value is None and isinstance(owner, type):
-        value = inspect.getattr_static(owner, name, None)
-    return value, value.__code__ if inspect.isfunction(value) else None
+def _namespaces(owner: Any, name: str) -> Iterator[Mapping[str, Any]]:
+    """Where the name is looked up, as far as the first that has it."""
+    for each in owner.__mro__ if isinstance(owner, type) else [owner]:
+        yield vars(each)
+        if name in vars(each):
+            return
 
 
 def watch(op: ModuleType) -> Callable[[], None]:
     """Remember the harness as it is now. The function returned raises if any of it has changed since."""
-    identity = _identity
-    originals = [(owner, name, identity(owner, name)) for owner, name in _watched(op)]
+    # There are thousands of names to look at after every request, so each has a lookup that runs no Python code.
+    lookups = [
+        (f"{owner.__name__}.{name}", functools.partial(namespace.get, name))
+        for owner, name in _watched(op)
+        for namespace in _namespaces(owner, name)
+    ]
+    lookups += [
+        (name, functools.partial(getattr, look_up(), "__code__"))
+        for name, look_up in lookups
+        if inspect.isfunction(look_up())
+    ]
+    lookups += [
+        (f"{owner.__name__}.__mro__", functools.partial(getattr, owner, "__mro__"))
+        for owner, _ in _BORROWED
+        if isinstance(owner, type)
+    ]
+    originals = [(name, look_up, look_up()) for name, look_up in lookups]
 
     def check() -> None:
-        for owner, name, (value, code) in originals:
-            now = identity(owner, name)
-            if now[0] is not value or now[1] is not code:
-                raise Finding("rejected", f"It replaced {owner.__name__}.{name}, which timing or checking relies on.")
+        for name, look_up, value in originals:
+            if look_up() is not value:
+                raise Finding("rejected", f"It replaced {name}, which timing or checking relies on.")
         if torch._C._len_torch_dispatch_stack() or torch._C._len_torch_function_stack():
             raise Finding(
                 "rejected",
