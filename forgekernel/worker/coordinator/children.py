@@ -8,6 +8,7 @@ import socket
 import subprocess
 import sys
 import time
+from collections.abc import Sequence
 from pathlib import Path
 
 from .. import BOOT, persistent_server
@@ -121,3 +122,12 @@ class Child:
         with file.open("rb") as log:
             log.seek(max(0, file.stat().st_size - _LOG_TAIL_BYTES))
             return log.read().decode(errors="replace")
+
+
+def kill_together(children: Sequence[Child]) -> None:
+    """A process takes a fifth of a second to leave the GPU, so none waits for another."""
+    for child in children:
+        if child.is_open:
+            child.signal(signal.SIGKILL)
+    for child in children:
+        child.kill()

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Mapping, Sequence
+from contextlib import closing
 from dataclasses import replace
 
 from ..protocol.cards import Workload
@@ -22,11 +23,14 @@ from ..protocol.scenarios import (
     small_workload,
 )
 from . import scenario_list
+from .precompiling import precompiled
 from .sanitizer import Sanitizers
 from .session import RunningSide, Session
 
 # The FLOPs and the bytes, by the card's counts, up to which the oracle takes a few seconds at most.
 _LARGEST = {"cuda": (1e13, 2.5e9), "cpu": (5e9, 1.5e8)}
+# Several processes may run a scenario of up to this size at once.
+_SMALL_BYTES = 2.5e8
 # No scenario starts in this last share of --timeout, so that the job still gives its verdict.
 _RESERVED_TIME = 0.15
 # The share of --timeout for which torch.compile may work on one scenario.
@@ -97,8 +101,10 @@ class _Suite:
         running = sanitizers.begin(SanitizedRun(self._request.card, self._side.side, steps))
         for shape in shapes[:2]:
             self._check_configs(shape, {name: each.configs for name, each in autotuned.items()})
-        for choices in scenario_list.scenarios_of(base, self._request.card.for_workload(small), outline, settings):
-            self._check_first_that_fits(choices)
+        listed = list(scenario_list.scenarios_of(base, self._request.card.for_workload(small), outline, settings))
+        with closing(precompiled(session, self._side, listed, settings.edits_file, self._is_small)) as in_order:
+            for choices in in_order:
+                self._check_first_that_fits(choices)
         for shape in shapes if session.on_gpu or settings.thorough else ():
             self._check(replace(shape, name=_GUARDS, variations=[Guarded()]))
         if session.on_gpu:
@@ -181,6 +187,9 @@ class _Suite:
     def _fits(self, scenario: Scenario) -> bool:
         cost = self._session.checker.cost(scenario.workload, scenario.phase)
         return all(own <= most for own, most in zip(cost, self._largest_cost, strict=True))
+
+    def _is_small(self, choices: Sequence[Scenario]) -> bool:
+        return self._session.checker.cost(choices[0].workload, choices[0].phase)[1] <= _SMALL_BYTES
 
     def _check_first_that_fits(self, choices: Sequence[Scenario]) -> None:
         if scenario := next(filter(self._fits, choices), None):

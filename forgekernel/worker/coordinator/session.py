@@ -18,8 +18,9 @@ from ..protocol.cards import Side, Workload
 from ..protocol.findings import Finding, FindingRecord, JobFailure, TensorError, Verdict, job_failure
 from ..protocol.requests import CardRequest
 from ..protocol.runtime import Block, ChannelAddress, CheckerCalls, Costs, MissingWindow, RunnerCalls
+from ..protocol.scenarios import Scenario
 from ..runtime.sources import read_journal, source_hash
-from .children import Child, ForkServer
+from .children import Child, ForkServer, kill_together
 from .peer import Limits, Peer
 
 # Once a step has compiled, a runner that is silent for this long beyond the step's known duration has hung.
@@ -82,6 +83,12 @@ class RunningSide:
         self.attach()
         self.open()
 
+    def precompile(self, scenarios: list[Scenario], edits_file: str | None) -> Child:
+        """Run the scenarios in a further process, which nothing waits for."""
+        peer = self._session.new_runner(None, self.side.python)
+        peer.without_waiting().precompile(self.side, self._builds, scenarios, edits_file)
+        return peer.child
+
     def open(self) -> None:
         self._first_step_s = 0.0
         self.peer.calls().open(self._session.workload, self._session.constant_seed)
@@ -130,8 +137,7 @@ class Session:
         return self
 
     def __exit__(self, *_: object) -> None:
-        for child in reversed(self._children):
-            child.kill()
+        kill_together(self._children[::-1])
         for server in self._fork_servers.values():
             server.close()
 

@@ -87,6 +87,10 @@ class Monitor:
         """The number of processes that are known to be on the GPU."""
         return len(self.process_ids() or ())
 
+    def free_bytes(self) -> int:
+        """The memory that is known to be free."""
+        return int(self._ask(lambda nvml: nvml.nvmlDeviceGetMemoryInfo(self._handle).free) or 0)
+
     def _read(self) -> Sample:
         gpu = self._handle
         return Sample(

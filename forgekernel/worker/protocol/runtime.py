@@ -141,6 +141,9 @@ class RunnerCalls(Protocol):
     def scenario(self, scenario: Scenario, edits_file: str | None, compile_limit_s: float) -> Observation | None:
         """Run a scenario and hold its results. Returns its outcome if that is known without the checker."""
 
+    def precompile(self, side: Side, builds: str | None, scenarios: list[Scenario], edits_file: str | None) -> None:
+        """Import the implementation and run the scenarios, only so that what they compile is cached."""
+
     def autotuned(self) -> dict[str, Autotuned]:
         """The `triton.autotune` kernels that the last scenario launched."""
 

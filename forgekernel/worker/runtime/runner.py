@@ -292,6 +292,11 @@ class Runner(RunnerCalls):
         self._held = [(None, outcome)]
         return None
 
+    def precompile(self, side: Side, builds: str | None, scenarios: list[Scenario], edits_file: str | None) -> None:
+        self.load(side, None, builds)
+        for scenario in scenarios:
+            self.scenario(scenario, edits_file, 0.0)
+
     def autotuned(self) -> dict[str, Autotuned]:
         return self._scenarios.autotuned() if self._scenarios else {}
 
