@@ -12,7 +12,7 @@ from ..supervisor import processes
 # What torch imports only in a first backward, which takes up to a second.
 _LATE_IMPORTS = ("torch.fx.experimental.symbolic_shapes",)
 # Not for the CPU, which takes no trace, and where a kernel may have to set TRITON_INTERPRET before Triton is imported.
-_GPU_IMPORTS = ("torch._inductor.config", "triton", "triton.language")
+_GPU_IMPORTS = ("torch._inductor.config", "triton", "triton.language", "triton.experimental.gluon.nvidia.hopper")
 
 
 def main(socket_fd: str, device: str) -> None:
@@ -27,6 +27,10 @@ def import_torch(device: str) -> None:
     for name in _LATE_IMPORTS + (_GPU_IMPORTS if device == "cuda" else ()):
         with contextlib.suppress(ImportError):
             importlib.import_module(name)
+    if device == "cuda":
+        # Triton hashes its own files at the first launch. This name is not public.
+        with contextlib.suppress(ImportError, AttributeError):
+            importlib.import_module("triton.runtime.cache").triton_key()
     # A collection in a child would write to every object, and so copy every page.
     gc.freeze()
     gc.enable()

@@ -19,7 +19,6 @@ def prewarm(device: Device) -> None:
     if isinstance(device, Gpu):
         with contextlib.suppress(timeline.RecordsLost):
             busy.trace(device, [step], lambda _: None)
-        # Triton loads its driver's helpers and hashes its own files at the first launch. These names are not public.
+        # Triton loads its driver's helpers at the first launch. This name is not public.
         with contextlib.suppress(ImportError, AttributeError):
             importlib.import_module("triton.runtime").driver.active.get_current_target()
-            importlib.import_module("triton.runtime.cache").triton_key()
