@@ -119,6 +119,8 @@ class _Evaluation:
         if any(each.python for each in self._request.sides):
             self._result.versions.update(side.runner().versions())
         session.progress("finishing")
+        if self._request.stages > 1:
+            session.keep_on_standby(1)  # The next side's process starts while this one ends.
         side.peer.finish()
 
     def _release_targets(self) -> None:
