@@ -1,7 +1,11 @@
 """Baselines and gates of a card on the CPU, through the real command."""
 
+from types import SimpleNamespace
+
 import pytest
 from support import OPERATORS, forge, records
+
+from forgekernel.workflows.baseline.card_runs import far_slower
 
 # Waiting makes a side slower by a margin that no noisy machine upsets.
 SLOW = """
@@ -44,6 +48,39 @@ def test_a_baseline_keeps_the_fastest_reference_of_the_fastest_run(workspace, ca
     assert "CPU time" in forge(workspace, "swiglu", "baseline", "--show", expect=0).out
     baseline(workspace, expect=3)
     assert "not_installed is not installed" in baseline(workspace, "--ref", "absent", "--force", expect=4).err
+
+
+def test_later_runs_leave_out_a_reference_that_is_far_behind_and_the_record_keeps_its_readings(workspace, card):
+    (card / "references" / "slow.py").write_text(SLOW)
+    (card / "references" / "slower.py").write_text(SLOW.replace("0.02", "0.06"))
+    # The second run is the fastest, and so the one that is kept.
+    first_only = "import os\nFIRST = not os.path.exists('ran')\nopen('ran', 'w')\n"
+    (card / "references" / "quick.py").write_text(first_only + SLOW.replace("0.02", "0.01 * FIRST"))
+    references = [word for name in ("quick", "slow", "slower") for word in ("--ref", name)]
+    record = forge(workspace, "swiglu", "baseline", "--repeat", 2, *references, "--json", expect=0).json
+    first, second = record["runs"]
+    assert ({each["reference"] for each in second["readings"]}, record["job"]) == ({"quick", "slow"}, second["job"])
+    slowest = [each for each in first["readings"] if each["reference"] == "slower"]
+    assert len(slowest) == 2
+    assert record["readings"] == second["readings"] + slowest
+
+
+@pytest.mark.parametrize(
+    ("times_ms", "left_out"),
+    [
+        ({"x": [1, 9, 20]}, {2}),
+        ({"x": [1, 1.5, 1.9, 2.1]}, {3}),
+        ({"x": [1, 1.5, 9], "y": [5, 6, 7]}, set()),
+        ({"x": [1, 9]}, set()),
+    ],
+)
+def test_a_reference_stays_if_it_is_second_or_close_anywhere(times_ms, left_out):
+    readings = [
+        SimpleNamespace(workload=workload, phase="fwd", reference=place, anchor_ms=each)
+        for workload, times in times_ms.items()
+        for place, each in enumerate(times)
+    ]
+    assert {each.reference for each in far_slower(readings)} == left_out
 
 
 def test_a_run_whose_process_dies_is_tried_again(workspace, card):

@@ -1,8 +1,7 @@
 """Run the jobs that check and time a card's references."""
 
-import functools
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from forgekernel.archive.records import Reading, Unavailable
 from forgekernel.cards import Card, Reference, Workload
@@ -13,6 +12,9 @@ from forgekernel.workflows.baseline import runs
 from forgekernel.workflows.common.context import Context, Place, new_seed, place_of
 from forgekernel.workflows.common.readings import reading_from
 
+# A reference that takes this many times as long as the best cannot become the target by being measured again.
+_FAR_SLOWER = 2.0
+
 
 @dataclass(frozen=True)
 class Measured:
@@ -22,6 +24,8 @@ class Measured:
     foreign_processes: int
     result: MeasureResult
     readings: list[Reading]
+    # The first run's readings of the references that this one left out for being slow.
+    carried: list[Reading] = field(default_factory=list)
 
 
 class _WrongOptional(Exception):
@@ -49,13 +53,32 @@ def measure(
         together = context.backend.run_all(jobs, context.progress)
         for request, outcome in zip(requests, together, strict=True):
             context.note_duration(request, outcome)
-    run_once = functools.partial(_run_once, context, references, workloads, unavailable, dict(enumerate(together, 1)))
+    ready, carried = dict(enumerate(together, 1)), list[Reading]()
+
+    def run_once(number: int, label: str) -> Measured:
+        rest = {name: each for name, each in references.items() if name not in {one.reference for one in carried}}
+        run = _run_once(context, rest, workloads, unavailable, ready.pop(number, None), number, label)
+        run.carried.extend(carried)
+        if number == 1 and not (together or run.place["contended"]):
+            carried.extend(far_slower(run.readings))
+        return run
+
     try:
         measured, notes = runs.repeated(run_once, repeat)
     except _WrongOptional as wrong:
         others = {name: each for name, each in references.items() if name != wrong.entry.reference}
         return measure(context, others, workloads, repeat, [*unavailable, wrong.entry])
     return measured, notes, unavailable
+
+
+def far_slower(readings: Sequence[Reading]) -> list[Reading]:
+    """The readings of the references that are far behind on every workload, in every phase, and nowhere second."""
+    contenders: set[str | None] = set()
+    for case in {(each.workload, each.phase) for each in readings}:
+        ranked = sorted((each for each in readings if (each.workload, each.phase) == case), key=lambda r: r.anchor_ms)
+        close = [each for each in ranked if each.anchor_ms < _FAR_SLOWER * ranked[0].anchor_ms]
+        contenders.update(each.reference for each in (*ranked[:2], *close))
+    return [each for each in readings if each.reference not in contenders]
 
 
 def _request(
@@ -79,12 +102,12 @@ def _run_once(
     references: dict[str, Reference],
     workloads: Sequence[Workload],
     unavailable: list[Unavailable],
-    ready: dict[int, Outcome],
+    ready: Outcome | None,
     number: int,
     label: str,
 ) -> Measured:
     request = _request(context, references, workloads, number)
-    outcome = ready.pop(number, None) or context.run_request(request, label)
+    outcome = ready or context.run_request(request, label)
     result = context.result_of(request, outcome)
     if wrong := result.wrong:
         where = f" on {wrong.workload}" if wrong.workload else ""

@@ -132,7 +132,7 @@ def archive_references(
         left_out=[name for name in context.available_references(environment.device) if name not in references],
         environment=replace(environment, references=keys),
         definitions={each.name: definitions[each.name] for each in covered},
-        readings=kept.readings,
+        readings=kept.readings + kept.carried,
         approximate=[
             Approximation(reading_from(each.reading, environment.hardware), each.error)
             for each in kept.result.approximate
