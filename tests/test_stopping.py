@@ -148,6 +148,13 @@ def test_wide_scatter_on_a_gpu_is_watched_for_longer_although_the_verdict_is_sur
     assert (pairs("call"), pairs("busy")) == (12, 40)
 
 
+def test_the_allowance_of_a_very_short_step_is_not_taken_for_a_disturbance():
+    def pairs(scatter):
+        return compare(lambda count: Pair(0.0026, 0.0013 * (1 + scatter * (count % 4 in (0, 3)))))[1]
+
+    assert (pairs(0.002), pairs(0.05)) == (8, 40)
+
+
 def test_each_order_of_the_sides_is_followed_by_its_reverse():
     taken = ["".join(each) for each in itertools.islice(orders("ab", random.Random(0)), 40)]
     assert set(zip(taken[::2], taken[1::2], strict=True)) == {("ab", "ba"), ("ba", "ab")}

@@ -14,7 +14,7 @@ from .reading import BlockSize, steps_per_block
 from .session import RunningSide, Session
 
 # The cost of starting a block falls on all sides alike, so a block can be shorter than a reading's.
-_SHORT_BLOCKS = {"busy": BlockSize(4.0, 2, 48), "pipelined": BlockSize(10.0, 4, 32)}
+_SHORT_BLOCKS = {"busy": BlockSize(2.0, 2, 48), "pipelined": BlockSize(10.0, 4, 32)}
 # Buffers stay in place for this many times as long as it took to move them.
 _STAY = 3.0
 # The number of turns before the first move, and between two moves.

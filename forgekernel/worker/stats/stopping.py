@@ -13,8 +13,8 @@ Limit = Literal["noise", "allowance", "trend", "crowding", "contention"]
 # Once pass or fail is sure, sampling goes on for at most this long to tell `faster` and `slower` from `same`.
 _DIRECTION_BUDGET_S = 0.5
 _NARROW = 0.01
-# On a GPU, an interval wider than _DISTURBED indicates a disturbance, as a trend does. Sampling then continues to
-# _PAIRS_IF_DISTURBED pairs, because fewer could hide a warm-up.
+# On a GPU, an interval wider than _DISTURBED, apart from the allowance, indicates a disturbance, as a trend does.
+# Sampling then continues to _PAIRS_IF_DISTURBED pairs, because fewer could hide a warm-up.
 _DISTURBED, _PAIRS_IF_DISTURBED = 0.015, 40
 # If steps wait for a CPU core for more than this share of their time, that is reported as the cause of the doubt.
 _CROWDED = 0.05
@@ -162,7 +162,7 @@ class Comparison:
 
     def _is_sure(self, now: Interval) -> bool:
         reach = now.high / now.estimate - 1
-        if reach > _DISTURBED and self._is_early:
+        if reach > math.hypot(_DISTURBED, self._allowance(self.pairs)) and self._is_early:
             return False
         directed = now.settles(1.0) or reach < _NARROW or self.spent_s > _DIRECTION_BUDGET_S
         # For the whole step (the `pipelined` window), only pass or fail is reported.
