@@ -5,7 +5,6 @@ It needs ncu, FlashAttention 3, Liger, fla and cuda-bench.
 
 import argparse
 import contextlib
-import importlib
 import multiprocessing
 import sys
 import tempfile
@@ -16,87 +15,81 @@ from pathlib import Path
 
 import msgspec
 
-from forgekernel import verdict
 from forgekernel.cards import Implementation
 
 from . import tables, with_forge, with_ncu
-from .records import Run, Trial
-from .steps import PLANTED, STEPS, Step
+from .records import Run, Spin, Trial, worst_error
+from .steps import FEW_TRIALS, PLANTED, SPIN_CYCLES, STEPS, Step
 
 _WHOLE_TRIALS = 2
-# Of a long step at the default threshold, for each at the strict one. That makes 200 of a step against itself.
-_GATE_SHARE = 0.75
-# For each trial of forge's. Most get only a few, to save time, which flatters their worst error.
-_PEER_TRIALS = {"do_bench": 1.0, "do_bench_cudagraph": 0.25, "torch.utils.benchmark": 0.1, "nvbench": 0.15}
 
 
-def _with_forge(
-    steps: Sequence[Step],
-    pools: dict[str, with_forge.Pool],
-    trials: int,
-    planted: dict[str, Implementation],
-    end: float,
-) -> Iterator[list[Trial]]:
-    """A step at a time. The trials at the strict threshold share the time until `end`."""
-    most_s = verdict.REGIMES["burst"][1]
-    strict_left = 2 * trials * len(planted)
-    for step in steps:
-        pool = pools[step.op]
-        pool.open(step)
-        found = [pool.whole() for _ in range(_WHOLE_TRIALS)]
-        for _ in range(round(_GATE_SHARE * trials) if step.is_long else trials):
-            found += pool.sample(["gate"] if step.is_long else ["timed", "gate"], most_s)
-        for _ in range(trials if step.is_long else 0):
-            for kinds, candidate in ((["timed", "strict"], None), (["planted"], planted[step.name])):
-                # Most stop well before their limit, so each may take twice its share.
-                budget_s = min(most_s, 2 * (end - time.monotonic()) / (strict_left + 1))
-                found += pool.sample(kinds, budget_s, candidate)
-                strict_left -= 1
-        yield found
+def _with_forge(pool: with_forge.Pool, step: Step, trials: int, planted: Implementation | None) -> list[Trial]:
+    pool.open(step)
+    found = [pool.whole() for _ in range(_WHOLE_TRIALS)]
+    for _ in range(trials):
+        found += pool.sample(["timed", "gate"])
+    for _ in range(min(trials, FEW_TRIALS) if planted else 0):
+        found += pool.sample(["strict"]) + pool.sample(["planted"], planted)
+    return found
 
 
-def _measure(steps: Sequence[Step], trials: int, folder: Path, end: float, *, peers: bool) -> Iterator[tuple[str, Run]]:
+def _best_of_peers(run: Run, steps: Sequence[Step]) -> dict[str, float]:
+    """The least of their worst errors on each step, before forge has any trials."""
+    return {
+        step.name: min(worst_error(own) for timer in run.timers if (own := run.select(timer, step.name, "timed")))
+        for step in steps
+    }
+
+
+def _measure(steps: Sequence[Step], trials: int, folder: Path, *, peers: bool) -> Iterator[tuple[str, Run]]:
     """Names each part when it is done, with the run so far."""
     with contextlib.ExitStack() as stack:
-        ncu = stack.enter_context(with_ncu.start(steps, folder / "ncu.csv"))
+        flushing = stack.enter_context(with_ncu.start(steps, folder / "flushing.csv"))
+        plain = stack.enter_context(with_ncu.start(steps, folder / "plain.csv", "--cache-control", "none"))
         pools = with_forge.start_pools(steps, folder, stack)
         # CUPTI stays attached to a process that has used it, and would slow the launches of this one's timers.
+        # nvbench takes over the process in which it runs.
         spawn = multiprocessing.get_context("spawn")
-        elsewhere = stack.enter_context(ProcessPoolExecutor(1, spawn, importlib.import_module, ("torch",)))
-        # Any task starts it, but none from this file: a spawned process does not import a package's `__main__`.
-        elsewhere.submit(int)
+        for_cupti, for_nvbench = (stack.enter_context(ProcessPoolExecutor(1, spawn)) for _ in range(2))
         # Imported only now, so that the other processes start meanwhile.
         from . import callables, with_peers
 
+        warming = [for_cupti.submit(with_peers.warm, []), for_nvbench.submit(with_peers.warm, steps)]
         with_peers.warm(steps)
+        for future in warming:
+            future.result()
         for pool in pools.values():
             pool.attach()
-        run = Run(pool.hardware)
+        run, names = Run(pool.hardware), [step.name for step in steps]
         yield "started", run
-        run.ncu_ms = with_ncu.summed_ms(steps, ncu, folder / "ncu.csv")
+        sums = with_ncu.kernel_sums(steps, flushing, folder / "flushing.csv")
+        run.ncu_ms = {name: each.ms for name, each in zip(names, sums, strict=False)}
+        sums = with_ncu.kernel_sums(steps, plain, folder / "plain.csv")
+        run.unflushed = dict(zip(names, sums, strict=False))
+        spins_ms = for_cupti.map(callables.spin_ms, SPIN_CYCLES)
+        run.spins = [Spin(own_ms, each.ms) for own_ms, each in zip(spins_ms, sums[len(steps) :], strict=True)]
         yield "ncu", run
         planted = {}
         for step in (step for step in steps if step.is_long):
-            run.plants[step.name] = elsewhere.submit(callables.size_plant, PLANTED, run.ncu_ms[step.name]).result()
+            run.plants[step.name] = for_cupti.submit(callables.size_plant, PLANTED, run.ncu_ms[step.name]).result()
             planted[step.name] = step.planted(run.plants[step.name].cycles, folder)
         yield "plants", run
-        for timer, share in _PEER_TRIALS.items() if peers else ():
-            count = max(1, round(share * trials))
-            if timer == "nvbench":
-                run.trials += with_peers.run_nvbench(steps, count, planted, folder)
-            else:
-                run.trials += with_peers.run_timer(timer, steps, count, planted)
-            yield timer, run
-        for found in _with_forge(steps, pools, trials, planted, end):
-            run.trials += found
-            yield f"forge on {found[0].step}", run
+        if peers:
+            run.trials += for_nvbench.submit(with_peers.run_nvbench, steps, trials, planted, folder).result()
+            yield "nvbench", run
+            for timer in with_peers.TIMERS:
+                run.trials += with_peers.run_timer(timer, steps, trials, planted, _best_of_peers(run, steps))
+                yield timer, run
+        for step in steps:
+            run.trials += _with_forge(pools[step.op], step, trials, planted.get(step.name))
+            yield f"forge on {step.name}", run
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.side_by_side", description=__doc__)
     parser.add_argument("record", type=Path, help="the JSON file that keeps every trial")
-    parser.add_argument("--trials", type=int, default=20, help="for each of forge's figures (default: 20)")
-    parser.add_argument("--seconds", type=float, default=575, help="forge's trials hurry to end by then (default: 575)")
+    parser.add_argument("--trials", type=int, default=20, help="of each step against itself (default: 20)")
     parser.add_argument("--step", choices=[step.name for step in STEPS], help="time this one alone (default: all)")
     parser.add_argument("--no-peers", action="store_true", help="time with forge and ncu alone")
     parser.add_argument("--show", action="store_true", help="print the record's tables, and measure nothing")
@@ -104,8 +97,8 @@ def main() -> None:
     flags, start = parser.parse_args(), time.monotonic()
     if not flags.show:
         with tempfile.TemporaryDirectory() as folder:
-            steps, end = [step for step in STEPS if flags.step in (None, step.name)], start + flags.seconds
-            for part, run in _measure(steps, flags.trials, Path(folder), end, peers=not flags.no_peers):
+            steps = [step for step in STEPS if flags.step in (None, step.name)]
+            for part, run in _measure(steps, flags.trials, Path(folder), peers=not flags.no_peers):
                 run.seconds = time.monotonic() - start
                 flags.record.write_bytes(msgspec.json.encode(run))
                 print(f"[{run.seconds:.0f} s] {part}", file=sys.stderr)

@@ -37,15 +37,15 @@ def on_new_buffers(step: Step, implementation: Implementation | None = None) -> 
     return run
 
 
+def spin_ms(cycles: int) -> float:
+    timing = time_step(lambda: torch.cuda._sleep(cycles), device="cuda", steps=100, capture=False, quiet=True)
+    assert timing.ms_device is not None, timing.missing
+    return timing.ms_device
+
+
 def size_plant(share: float, step_ms: float) -> Plant:
     """Find the spin that takes that share of the step, by timing it alone."""
-
-    def alone_ms(cycles: int) -> float:
-        timing = time_step(lambda: torch.cuda._sleep(cycles), device="cuda", steps=100, capture=False, quiet=True)
-        assert timing.ms_device is not None, timing.missing
-        return timing.ms_device
-
     short, long = 2_000, 40_000
-    short_ms, long_ms = alone_ms(short), alone_ms(long)
+    short_ms, long_ms = spin_ms(short), spin_ms(long)
     cycles = round(short + (share * step_ms - short_ms) * (long - short) / (long_ms - short_ms))
-    return Plant(cycles, alone_ms(cycles) / step_ms)
+    return Plant(cycles, spin_ms(cycles) / step_ms)

@@ -1,5 +1,7 @@
 """What a run keeps."""
 
+from collections.abc import Sequence
+
 import msgspec
 
 
@@ -7,6 +9,18 @@ class Plant(msgspec.Struct, frozen=True):
     cycles: int
     # Its time alone, over the step's.
     share: float
+
+
+class KernelSum(msgspec.Struct, frozen=True):
+    ms: float
+    launches: int
+
+
+class Spin(msgspec.Struct, frozen=True):
+    """A kernel that spins for a number of cycles. It touches no memory, so only the timers can differ on it."""
+
+    forge_ms: float
+    ncu_ms: float
 
 
 class Trial(msgspec.Struct, frozen=True):
@@ -30,6 +44,9 @@ class Trial(msgspec.Struct, frozen=True):
 class Run(msgspec.Struct):
     hardware: str
     ncu_ms: dict[str, float] = {}
+    # With `--cache-control none`, where ncu leaves the caches alone between the kernels of a step.
+    unflushed: dict[str, KernelSum] = {}
+    spins: list[Spin] = []
     plants: dict[str, Plant] = {}
     trials: list[Trial] = []
     seconds: float = 0.0
@@ -42,3 +59,8 @@ class Run(msgspec.Struct):
         return [
             each for each in self.trials if each.timer == timer and step in (None, each.step) and each.kind in kinds
         ]
+
+
+def worst_error(trials: Sequence[Trial]) -> float:
+    """Of steps against themselves."""
+    return max(abs(trial.speedup - 1) for trial in trials)

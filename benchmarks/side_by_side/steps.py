@@ -12,6 +12,10 @@ PLANTED = 0.005
 STRICT = 0.9975
 # For both sides together.
 SAMPLING_S = 0.5
+# The trials with a planted slowdown, and the least that any timer gets without one.
+FEW_TRIALS = 5
+# About 10 µs and 1 ms.
+SPIN_CYCLES = (20_000, 2_000_000)
 
 _PLANTED_FILE = """
 import importlib.util

@@ -3,7 +3,7 @@
 import statistics
 from collections.abc import Callable, Iterable, Sequence
 
-from .records import Run, Trial
+from .records import Run, Trial, worst_error
 from .steps import STEPS, STRICT
 
 
@@ -43,12 +43,26 @@ def _forge_alone(run: Run) -> str:
     return table([*headers, f"`busy` at {STRICT}"], rows)
 
 
+def _median_ms(trials: list[Trial]) -> float:
+    return statistics.median(trial.reference_ms for trial in trials)
+
+
+def _distance_explained(run: Run) -> str:
+    launch_ms, rows = statistics.fmean(spin.ncu_ms - spin.forge_ms for spin in run.spins), []
+    for name, own in run.unflushed.items():
+        if trials := run.select("forge", name, "timed"):
+            times_ms = run.ncu_ms[name], own.ms, own.ms - own.launches * launch_ms
+            rows.append([name, str(own.launches), *(f"{_median_ms(trials) / each - 1:+.2%}" for each in times_ms)])
+    return table(["step", "launches", "ncu", "without its flush", f"and less {1000 * launch_ms:.2f} µs a launch"], rows)
+
+
 def render(run: Run) -> str:
     def error(trials: list[Trial]) -> str:
-        return f"{statistics.median(trial.reference_ms for trial in trials) / run.ncu_ms[trials[0].step] - 1:+.1%}"
+        return f"{_median_ms(trials) / run.ncu_ms[trials[0].step] - 1:+.1%}"
 
     def worst(trials: list[Trial]) -> str:
-        return f"{max(abs(trial.speedup - 1) for trial in trials):.2%}"
+        most = len(run.select("forge", trials[0].step, "timed"))
+        return f"{worst_error(trials):.2%}" + (f" ({len(trials)})" if len(trials) < most else "")
 
     def told(trials: list[Trial]) -> str:
         return f"{_count(trials, 'planted', 'failed')}, {_count(trials, 'strict', 'passed')}"
@@ -56,13 +70,15 @@ def render(run: Run) -> str:
     efforts = []
     for timer in run.timers:
         timed = run.select(timer, None, "timed")
-        count = len(run.select(timer, timed[0].step, "timed"))
-        efforts.append(f"{timer} {count} of {statistics.median(each.sampling_s for each in timed):.2f} s")
+        efforts.append(f"{timer} {len(timed)} of {statistics.median(each.sampling_s for each in timed):.2f} s")
+    spins = ", ".join(f"{1000 * spin.forge_ms:.2f} and {1000 * spin.ncu_ms:.2f}" for spin in run.spins)
     parts = [
         f"{run.hardware}, in {run.seconds:.0f} s. Trials of a step against itself: {', '.join(efforts)}.",
         f"ncu, in µs: {', '.join(f'{name} {1000 * time_ms:.4g}' for name, time_ms in run.ncu_ms.items())}.",
         f"Planted: {', '.join(f'{name} {plant.share:.3%}' for name, plant in run.plants.items())}.",
         *("The median time against ncu's:", _grid(run, error, "timed")),
+        f"Spinning kernels by forge and by ncu, in µs: {spins}.",
+        *("forge's distance from ncu:", _distance_explained(run) if run.spins else "not measured"),
         *("A step against itself, the worst error:", _grid(run, worst, "timed")),
         *(f"At {STRICT}, the planted slowdown fails, and the step passes:", _grid(run, told, "strict", "planted")),
         *("forge's intervals, and its median sampling times:", _forge_alone(run)),

@@ -73,12 +73,12 @@ class Pool:
             side.runner().move_buffers()
         self.session.monitor.drain()
 
-    def sample(self, kinds: Sequence[str], budget_s: float, planted: Implementation | None = None) -> list[Trial]:
+    def sample(self, kinds: Sequence[str], planted: Implementation | None = None) -> list[Trial]:
         """A trial of each kind from the same pairs. Each sees them until its own rule stops."""
         session, trials, waiting = self.session, [], {}
         thresholds = {kind: STRICT if kind in ("strict", "planted") else self._thresholds.min_speedup for kind in kinds}
         for kind, threshold in thresholds.items():
-            sampling = _BY_THE_CLOCK if kind == "timed" else replace(self._thresholds.sampling, budget_s=budget_s)
+            sampling = _BY_THE_CLOCK if kind == "timed" else self._thresholds.sampling
             waiting[kind] = Comparison(session.anchor, threshold, sampling.looks, sampling.budget_s)
         with self._two_sides(planted) as sides:
             turns = take_turns(session, sides, session.anchor, self._step.phase, self._windows.call)

@@ -1,6 +1,7 @@
 """Measure each step's summed kernel time under Nsight Compute, which every timer is compared with."""
 
 import csv
+import functools
 import io
 import itertools
 import statistics
@@ -12,31 +13,35 @@ from pathlib import Path
 from forgekernel.worker.hardware import nsight_command
 from forgekernel.worker.windows.timeline import is_marker
 
-from .steps import STEPS, Step
+from .records import KernelSum
+from .steps import SPIN_CYCLES, STEPS, Step
 
 _METRIC = "gpu__time_duration.sum"
 _REPEATS = 3
 
 
-def start(steps: Sequence[Step], report: Path) -> subprocess.Popen[bytes]:
-    """It imports and warms the steps, and then waits for `summed_ms`."""
-    command = nsight_command.build([_METRIC], report, [sys.executable, "-m", __name__, *(step.name for step in steps)])
+def start(steps: Sequence[Step], report: Path, *flags: str) -> subprocess.Popen[bytes]:
+    """It imports and warms the steps, and then waits for `kernel_sums`."""
+    program = [sys.executable, "-m", __name__, *(step.name for step in steps)]
+    command = nsight_command.build([_METRIC], report, [*flags, *program])
     return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=sys.stderr)
 
 
-def summed_ms(steps: Sequence[Step], ncu: subprocess.Popen[bytes], report: Path) -> dict[str, float]:
+def kernel_sums(steps: Sequence[Step], ncu: subprocess.Popen[bytes], report: Path) -> list[KernelSum]:
+    """Those of the steps, and then of the spins."""
     ncu.communicate()
     assert ncu.returncode == 0, report.read_text()
     text = report.read_text()
     units, *launches = csv.DictReader(io.StringIO(text[text.index('"ID"') :]))
     unit_ms = {"ns": 1e-6, "us": 1e-3, "ms": 1.0}[units[_METRIC]]
-    sums_ms = [
-        unit_ms * sum(float(launch[_METRIC].replace(",", "")) for launch in group)
+    times_ms = [
+        [unit_ms * float(launch[_METRIC].replace(",", "")) for launch in group]
         for marker, group in itertools.groupby(launches, lambda launch: is_marker(launch["Kernel Name"]))
         if not marker
     ]
-    assert len(sums_ms) == _REPEATS * len(steps), sums_ms
-    return {step.name: statistics.median(sums_ms[place :: len(steps)]) for place, step in enumerate(steps)}
+    count = len(steps) + len(SPIN_CYCLES)
+    assert len(times_ms) == _REPEATS * count, times_ms
+    return [KernelSum(statistics.median(map(sum, times_ms[each::count])), len(times_ms[each])) for each in range(count)]
 
 
 def _profiled(steps: Sequence[Step]) -> None:
@@ -51,12 +56,13 @@ def _profiled(steps: Sequence[Step]) -> None:
         on_new_buffers(step)
     gpu.release()
     sys.stdin.read()
-    for step in [*steps] * _REPEATS:
-        run = on_new_buffers(step)
+    for each in [*steps, *SPIN_CYCLES] * _REPEATS:
+        run = on_new_buffers(each) if isinstance(each, Step) else functools.partial(torch.cuda._sleep, each)
         # ncu saves all mapped memory around each kernel.
         gpu.release()
         with gpu.aside():
-            torch.cuda.profiler.start()
+            gpu.flush_l2()
+        torch.cuda.profiler.start()
         run()
         gpu.mark()
         gpu.synchronize()

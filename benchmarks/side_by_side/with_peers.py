@@ -3,7 +3,7 @@
 import json
 import random
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -16,12 +16,11 @@ from forgekernel.worker.hardware.devices import Gpu
 from forgekernel.worker.windows import Unmeasurable, graph
 
 from .callables import on_new_buffers
-from .records import Trial
-from .steps import SAMPLING_S, STRICT, Step
+from .records import Trial, worst_error
+from .steps import FEW_TRIALS, SAMPLING_S, STRICT, Step
 
 _SIDE_S = SAMPLING_S / 2
 _WARM_UP_MS = 25
-_NVBENCH_LIMIT_S = 0.5
 # As in nvbench's own PyTorch example. At its default it waits whenever the power cap takes a quarter off the clock.
 _NVBENCH_THROTTLE = 0.25
 _dice = random.Random(0)
@@ -41,7 +40,7 @@ def _torch_timer(run: Callable[[], Any]) -> float:
     return 1000 * float(timer.blocked_autorange(min_run_time=_SIDE_S).median)
 
 
-_TIMERS = {"do_bench": _do_bench, "do_bench_cudagraph": _do_bench_cudagraph, "torch.utils.benchmark": _torch_timer}
+TIMERS = {"do_bench_cudagraph": _do_bench_cudagraph, "torch.utils.benchmark": _torch_timer, "do_bench": _do_bench}
 
 
 def warm(steps: Sequence[Step]) -> None:
@@ -58,16 +57,19 @@ def _syncs(step: Step) -> bool:
     return False
 
 
-def _sides(step: Step, planted: dict[str, Implementation]) -> list[tuple[str, Implementation]]:
+def _sides(step: Step, number: int, planted: dict[str, Implementation]) -> list[tuple[str, Implementation]]:
     sides = {"reference": step.reference, "itself": step.reference}
-    sides |= {"planted": planted[step.name]} if step.is_long else {}
+    sides |= {"planted": planted[step.name]} if step.is_long and number < FEW_TRIALS else {}
     return _dice.sample(list(sides.items()), len(sides))
 
 
 def _trials(timer: str, step: Step, measured: dict[str, tuple[float, float]]) -> list[Trial]:
     """`measured` has each side's time in ms, and the seconds that it took to find. These timers give no interval."""
     (reference_ms, reference_s), trials = measured["reference"], []
-    for side, kinds in (("itself", ["timed", "strict"] if step.is_long else ["timed"]), ("planted", ["planted"])):
+    for side, kinds in (
+        ("itself", ["timed", "strict"] if "planted" in measured else ["timed"]),
+        ("planted", ["planted"]),
+    ):
         if side in measured:
             ratio, seconds = reference_ms / measured[side][0], reference_s + measured[side][1]
             outcome = "passed" if ratio >= STRICT else "failed"
@@ -75,16 +77,22 @@ def _trials(timer: str, step: Step, measured: dict[str, tuple[float, float]]) ->
     return trials
 
 
-def run_timer(timer: str, steps: Sequence[Step], count: int, planted: dict[str, Implementation]) -> list[Trial]:
-    gpu, trials = Gpu(), []
+def run_timer(
+    timer: str, steps: Sequence[Step], count: int, planted: dict[str, Implementation], to_beat: Mapping[str, float]
+) -> list[Trial]:
+    """A worst error can only grow, so a step's trials end early once it is over `to_beat`, the best peer's."""
+    gpu, trials = Gpu(), list[Trial]()
     for step in steps:
-        for _ in range(0 if timer == "do_bench_cudagraph" and _syncs(step) else count):
+        for number in range(0 if timer == "do_bench_cudagraph" and _syncs(step) else count):
+            timed = [each for each in trials if (each.step, each.kind) == (step.name, "timed")]
+            if number >= FEW_TRIALS and worst_error(timed) > to_beat[step.name]:
+                break
             gpu.release()
-            runs, measured = {side: on_new_buffers(step, each) for side, each in _sides(step, planted)}, {}
+            runs, measured = {side: on_new_buffers(step, each) for side, each in _sides(step, number, planted)}, {}
             for side in runs:
                 gpu.settle()
                 start = time.monotonic()
-                measured[side] = _TIMERS[timer](runs[side]), time.monotonic() - start
+                measured[side] = TIMERS[timer](runs[side]), time.monotonic() - start
             del runs
             trials += _trials(timer, step, measured)
     gpu.release()
@@ -96,7 +104,9 @@ def run_nvbench(steps: Sequence[Step], count: int, planted: dict[str, Implementa
     import cuda.bench
 
     gpu, syncs = Gpu(), {step: _syncs(step) for step in steps}
-    plan = [(step, number, *side) for step in steps for number in range(count) for side in _sides(step, planted)]
+    plan = [
+        (step, number, *side) for step in steps for number in range(count) for side in _sides(step, number, planted)
+    ]
 
     def execute(state: Any, run: Callable[[], Any], sync: bool) -> None:
         gpu.settle()
@@ -109,7 +119,7 @@ def run_nvbench(steps: Sequence[Step], count: int, planted: dict[str, Implementa
             execute(state, on_new_buffers(step, implementation), syncs[step])
         gpu.release()
 
-    cuda.bench.register(measure).add_int64_axis("place", range(len(plan))).set_timeout(_NVBENCH_LIMIT_S)
+    cuda.bench.register(measure).add_int64_axis("place", range(len(plan))).set_timeout(_SIDE_S)
     report = folder / "nvbench.json"
     cuda.bench.run_all_benchmarks(["nvbench", "--devices", "0", "--json", str(report)])
     states = json.loads(report.read_text())["benchmarks"][0]["states"]
