@@ -6,6 +6,7 @@ of that one, which apply to an H100 only, or have this machine's environment, so
 
 import argparse
 import datetime
+import os
 import random
 import tempfile
 from pathlib import Path
@@ -44,6 +45,8 @@ def main() -> None:
     parser.add_argument("--repeat", type=int, default=3)
     add_against(parser)
     flags = parser.parse_args()
+    # The one baseline that is measured then takes seconds, and disturbs nothing on a GPU.
+    os.environ["CUDA_VISIBLE_DEVICES"] = ""
     for apply_here in (False, True):
         with tempfile.TemporaryDirectory() as name:
             folder = Path(name)

@@ -28,7 +28,7 @@ def main() -> None:
     samples = parser.parse_args().samples
     # That server has ended by the time of the next sample.
     commands = {"bare script": ["-c", BARE], "first gate": ["FORGE_KEEP_WARM_S=1", *GATE], "next gate": GATE}
-    compare(commands, samples, first=[BASELINE])
+    compare(commands, samples, first=[BASELINE, GATE])
 
 
 if __name__ == "__main__":

@@ -1,7 +1,8 @@
 """Rank generated kernels with `compare`, beside a script that gives each a process, `allclose` and `do_bench`.
 
 The kernels are the fused RMSNorm with other tilings. A third of them are wrong or crash. Each has a source of its own,
-and each method has a Triton cache of its own, so both have to compile every kernel.
+and each method has a Triton cache of its own, so both have to compile every kernel. As in KernelBench, whose method the
+script follows, only the forward pass is checked and timed.
 """
 
 import argparse
@@ -16,39 +17,35 @@ from pathlib import Path
 import forgekernel
 
 CARD = Path(__file__).resolve().parents[1] / "operators" / "rms_norm"
-TILINGS = list(itertools.product((512, 256, 1024), (2, 1, 4), (3, 1, 2, 4)))
+TILINGS = list(itertools.product((512, 256, 1024, 2048), (16, 8, 32)))
 # The text to replace, and its replacement. The last two are right on the timed shape.
 FAULTS = [
     ("values * inverse * gains", "values * inverse"),
     ("tl.rsqrt(", "tl.inverse_root("),
-    ("grad_gains += upstream * unit", "grad_gains = upstream * unit"),
+    ("tl.sum(values * values)", "tl.sum(values)"),
     ("tl.store(inverses + row,", "tl.store(inverses + (row << 32),"),
     ("import functools", "import functools, ctypes; ctypes.string_at(0)"),
     ("tl.arange(0, BLOCK)\n    inside = columns < width", "tl.arange(0, BLOCK)\n    inside = columns < BLOCK"),
-    ("grad_out.contiguous()", "grad_out"),
+    ("x.contiguous(), weight", "x, weight"),
 ]
 SCRIPT = """
 import runpy, sys, torch, triton.testing
 run, plain = (runpy.run_path(file)["run"] for file in sys.argv[1:])
-x, upstream, weight = (torch.randn(shape, device="cuda").bfloat16() for shape in ((4096, 4096), (4096, 4096), 4096))
-leaves = x.requires_grad_(), weight.requires_grad_()
-
-def step(function):
-    out = function(x, weight, 1e-6)
-    return out, *torch.autograd.grad(out, leaves, upstream)
-
-assert all(torch.allclose(*pair, rtol=2e-2, atol=2e-2) for pair in zip(step(run), step(plain)))
-print(triton.testing.do_bench(lambda: step(run)))
+inputs = *(torch.randn(shape, device="cuda").bfloat16() for shape in ((4096, 4096), 4096)), 1e-6
+assert torch.allclose(run(*inputs), plain(*inputs), rtol=2e-2, atol=2e-2)
+print(triton.testing.do_bench(lambda: run(*inputs)))
 """
 
 
 def generate(count: int, folder: Path) -> dict[Path, bool]:
     """Write the kernels. Returns whether each is right."""
     original, faults, files = (CARD / "candidates" / "fused_triton.py").read_text(), itertools.cycle(FAULTS), {}
-    for number, (elements, waves, stages) in zip(range(count), itertools.cycle(TILINGS)):
-        edits = [("WARP = 512", f"WARP = {elements}"), ("WAVES = 2", f"WAVES = {waves}")]
-        edits += [("STAGES = 3", f"STAGES = {stages}")]
-        edits += [(f" {name}", f" {name}_{number}") for name in ("_forward", "_backward", "_add_up")]
+    for number, (elements, warps) in zip(range(count), itertools.cycle(TILINGS)):
+        edits = [
+            ("WARP = 512", f"WARP = {elements}"),
+            ("min(16,", f"min({warps},"),
+            (" _forward", f" _forward_{number}"),
+        ]
         is_right, text = number % 3 != 1, original
         for old, new in edits if is_right else [*edits, next(faults)]:
             assert old in text, old
@@ -80,7 +77,9 @@ def main() -> None:
         truth = generate(flags.kernels, folder)
         os.environ["TRITON_CACHE_DIR"] = str(folder / "cache")
         options = forgekernel.Options(workspace=folder)
-        ranking = forgekernel.compare("rms_norm", list(truth), no_refs=True, workloads=["h4k"], options=options)
+        ranking = forgekernel.compare(
+            "rms_norm", list(truth), no_refs=True, workloads=["h4k"], phase="fwd", options=options
+        )
         rows = {Path(row.name).name: row for row in ranking.workloads[0].ranking}
         passed = {file: rows[file.name].ms is not None for file in truth}
         _show("compare", time.monotonic() - start, passed, truth)

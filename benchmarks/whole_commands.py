@@ -14,7 +14,9 @@ from pathlib import Path
 def _run(command: list[str], workspace: Path | str, checkout: Path | None = None) -> tuple[float, float]:
     """Seconds and peak MB. `checkout` is the forge to import. The command may begin with NAME=VALUE."""
     # Bytecode is cached, as it is for an installed package.
-    env = os.environ | {"PYTHONDONTWRITEBYTECODE": ""} | ({"PYTHONPATH": str(checkout)} if checkout else {})
+    env = os.environ | {"PYTHONDONTWRITEBYTECODE": ""}
+    if checkout:
+        env["PYTHONPATH"] = os.pathsep.join(filter(None, [str(checkout), env.get("PYTHONPATH")]))
     if (name := command[0].partition("=")[0]).isupper():
         env[name], command = command[0].partition("=")[2], command[1:]
     with tempfile.TemporaryFile() as output:
