@@ -1,9 +1,8 @@
 """Check references against the oracle, and then read their windows. One run of `baseline` is such a job."""
 
 import contextlib
-import itertools
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -70,13 +69,23 @@ def measure_references(
     sustained_phase: str | None = None,
 ) -> MeasureResult:
     result = MeasureResult(readings=[], unavailable=[], wrong=None, foreign_processes=session.foreign_processes)
-    # Each is checked as soon as it has been imported, while the later ones still import.
-    imported = itertools.tee(_imported(sides, result), len(workloads) + len(checks))
+    imported = []
     try:
+        # All are imported before any runs, because a busy host can make an autotuner choose a slower configuration.
+        for side in sides:
+            try:
+                with _blame(side, None):
+                    side.attach()
+                imported.append(side)
+            except Finding as finding:
+                result.unavailable.append(UnavailableReference(side.side.name, None, str(finding)))
+                side.peer.kill()
         # An autotuner keeps its first choice for all shapes with the same key, so the timed ones come first.
-        for workload, able in zip((*workloads, *checks), imported, strict=True):
-            turns = _Turns(session, result)
-            turns.check(workload, (side for side in able if workload in workloads or not side.side.approximate), phases)
+        for workload in (*workloads, *checks) if imported else ():
+            session.open(workload)
+            taking_part = [side for side in imported if workload in workloads or not side.side.approximate]
+            turns = _Turns(session, taking_part, result)
+            turns.check(phases)
             if workload in workloads:
                 turns.read_windows(phases)
             # After all the bursts, which a hot GPU would slow.
@@ -85,18 +94,6 @@ def measure_references(
     except _Wrong as wrong:
         return replace(result, wrong=wrong.details)
     return result
-
-
-def _imported(sides: Sequence[RunningSide], result: MeasureResult) -> Iterator[RunningSide]:
-    for side in sides:
-        try:
-            with _blame(side, None):
-                side.attach()
-        except Finding as finding:
-            result.unavailable.append(UnavailableReference(side.side.name, None, str(finding)))
-            side.peer.kill()
-        else:
-            yield side
 
 
 @contextlib.contextmanager
@@ -129,9 +126,8 @@ def _weight(error: TensorError) -> tuple[bool, float]:
 class _Turns:
     """The references take turns on the open workload. One that raises takes no further turn on it."""
 
-    def __init__(self, session: Session, result: MeasureResult) -> None:
-        self._session, self._result = session, result
-        self._able: list[RunningSide] = []
+    def __init__(self, session: Session, sides: Sequence[RunningSide], result: MeasureResult) -> None:
+        self._session, self._able, self._result = session, list(sides), result
         # By reference and phase.
         self._errors: dict[tuple[str, str], list[TensorError]] = {}
 
@@ -150,15 +146,13 @@ class _Turns:
             with _blame(side, workload):
                 side.restart()
 
-    def check(self, workload: Workload, sides: Iterable[RunningSide], phases: Sequence[str]) -> None:
-        """Open the workload. All references get the same seed, so that the oracle is computed once."""
-        self._session.open(workload)
+    def check(self, phases: Sequence[str]) -> None:
+        """All references get the same seed, so that the oracle is computed once."""
         for phase in phases:
-            (seed,), is_first = self._session.seeds("first"), phase == phases[0]
-            for side in sides if is_first else list(self._able):
+            (seed,) = self._session.seeds("first")
+            for side in list(self._able):
                 with self._turn(side, "checking"):
-                    if is_first:
-                        self._able.append(side)
+                    if phase == phases[0]:
                         side.open()
                     self._errors[side.side.name, phase] = checking.check_once(self._session, side, phase, seed).errors
 
