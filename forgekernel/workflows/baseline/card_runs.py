@@ -1,7 +1,7 @@
 """Run the jobs that check and time a card's references."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from forgekernel.archive.records import Reading, Unavailable
 from forgekernel.cards import Card, Reference, Workload
@@ -24,8 +24,8 @@ class Measured:
     foreign_processes: int
     result: MeasureResult
     readings: list[Reading]
-    # The first run's readings of the references that this one left out for being slow.
-    carried: list[Reading] = field(default_factory=list)
+    # Those that it was asked to measure.
+    references: list[str]
 
 
 class _WrongOptional(Exception):
@@ -53,14 +53,14 @@ def measure(
         together = context.backend.run_all(jobs, context.progress)
         for request, outcome in zip(requests, together, strict=True):
             context.note_duration(request, outcome)
-    ready, carried = dict(enumerate(together, 1)), list[Reading]()
+    ready, remaining = dict(enumerate(together, 1)), references
 
     def run_once(number: int, label: str) -> Measured:
-        rest = {name: each for name, each in references.items() if name not in {one.reference for one in carried}}
-        run = _run_once(context, rest, workloads, unavailable, ready.pop(number, None), number, label)
-        run.carried.extend(carried)
+        nonlocal remaining
+        run = _run_once(context, remaining, workloads, unavailable, ready.pop(number, None), number, label)
         if number == 1 and not (together or run.place["contended"]):
-            carried.extend(far_slower(run.readings))
+            slow = {each.reference for each in far_slower(run.readings)}
+            remaining = {name: each for name, each in references.items() if name not in slow}
         return run
 
     try:
@@ -128,7 +128,8 @@ def _run_once(
         raise _nothing_ran(unavailable + failed_to_run(context.card, result))
     readings = [reading_from(each, request.hardware) for each in result.readings]
     foreign = max(result.foreign_processes, outcome.origin.foreign_processes if outcome.origin else 0)
-    return Measured(outcome.job_id, outcome.attempts, place_of(outcome.origin, foreign), foreign, result, readings)
+    place = place_of(outcome.origin, foreign)
+    return Measured(outcome.job_id, outcome.attempts, place, foreign, result, readings, list(references))
 
 
 def failed_to_run(card: Card, result: MeasureResult) -> list[Unavailable]:

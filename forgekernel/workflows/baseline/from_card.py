@@ -111,6 +111,7 @@ def archive_references(
 
     failed = [each for run, _ in measured for each in card_runs.failed_to_run(card, run.result)]
     keys = {name: context.reference_key(name, digest, kept.result.variables) for name, digest in digests.items()}
+    of_slow_references = [each for each in measured[0][0].readings if each.reference not in kept.references]
     baseline = Baseline(
         **context.provenance(),
         **stored_runs[index].figures(),
@@ -132,7 +133,7 @@ def archive_references(
         left_out=[name for name in context.available_references(environment.device) if name not in references],
         environment=replace(environment, references=keys),
         definitions={each.name: definitions[each.name] for each in covered},
-        readings=kept.readings + kept.carried,
+        readings=kept.readings + of_slow_references,
         approximate=[
             Approximation(reading_from(each.reading, environment.hardware), each.error)
             for each in kept.result.approximate
