@@ -24,11 +24,11 @@ torch.cuda.synchronize()
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--samples", type=int, default=3, help="of each (default: 3)")
+    parser.add_argument("--samples", type=int, default=3, help="of each, after one that warms the caches (default: 3)")
     samples = parser.parse_args().samples
-    # That server has ended by the time of the next sample.
+    # A first gate starts a fork server of its own, which has ended by the time of the next sample.
     commands = {"bare script": ["-c", BARE], "first gate": ["FORGE_KEEP_WARM_S=1", *GATE], "next gate": GATE}
-    compare(commands, samples, first=[BASELINE, GATE])
+    compare(commands, samples, first=[BASELINE])
 
 
 if __name__ == "__main__":

@@ -45,13 +45,13 @@ def print_beside(commands: Sequence[str], workspace: Path, against: Path | None,
         print(f"  forge {command:36}{'   against '.join(cells)}", flush=True)
 
 
-def compare(commands: dict[str, list[str]], samples: int, first: Sequence[list[str]]) -> None:
+def compare(commands: dict[str, list[str]], samples: int, first: Sequence[list[str]] = ()) -> None:
     """Print the median time of Python with each list of arguments, and its ratio to the first one's.
 
-    They share a new workspace, which the commands of `first` prepare. They also warm the caches.
+    They share a new workspace, which `first` prepares. A round that is not counted warms the caches.
     """
     with tempfile.TemporaryDirectory() as workspace:
-        for command in first:
+        for command in (*first, *commands.values()):
             _run(command, workspace)
         rounds = [[_run(command, workspace)[0] for command in commands.values()] for _ in range(samples)]
     medians_s = [statistics.median(times_s) for times_s in zip(*rounds, strict=True)]

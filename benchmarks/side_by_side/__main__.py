@@ -55,6 +55,7 @@ def _measure(steps: Sequence[Step], trials: int, folder: Path, *, peers: bool) -
         # Imported only now, so that the other processes start meanwhile.
         from . import callables, with_peers
 
+        # No task is from this file, because a spawned process does not import a package's `__main__`.
         warming = [for_cupti.submit(with_peers.warm, []), for_nvbench.submit(with_peers.warm, steps)]
         with_peers.warm(steps)
         for future in warming:
