@@ -35,7 +35,8 @@ def main() -> None:
                 time.sleep(arguments.pause)
                 saves += 1
                 file.write_text(f"{file.read_text()}# save {saves}\n")
-            last = time.monotonic()
+            if state.attempts:
+                last = time.monotonic()
     waits = [each.wait_s for each in state.attempts if each.wait_s]
     compiling = statistics.median(each.compile_s for each in state.attempts[1:])
     print(

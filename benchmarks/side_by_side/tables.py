@@ -48,7 +48,9 @@ def _median_ms(trials: list[Trial]) -> float:
 
 
 def _distance_explained(run: Run) -> str:
-    launch_ms, rows = statistics.fmean(spin.ncu_ms - spin.forge_ms for spin in run.spins), []
+    # A spin counts cycles, so the clock's drift moves a long one by more than a launch costs.
+    shortest = min(run.spins, key=lambda spin: spin.forge_ms)
+    launch_ms, rows = shortest.ncu_ms - shortest.forge_ms, []
     for name, own in run.unflushed.items():
         if trials := run.select("forge", name, "timed"):
             times_ms = run.ncu_ms[name], own.ms, own.ms - own.launches * launch_ms
